@@ -1,0 +1,223 @@
+"""`LabelTree`: a hierarchy over a dataset's classes."""
+
+from __future__ import annotations
+
+import gzip
+import hashlib
+import itertools
+import json
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from . import storage
+from .graph import Graph
+from .layout import Layout, lay_out
+from .names import NameIndex, class_list, listed, name_of
+from .tables import TreeTables, sum_from_root
+
+_BUILTIN = Path(__file__).parent / "data"
+_BLOCK = 1 << 17  # distances computed at a time: the temporaries stay in cache
+_serial_numbers = itertools.count()
+_living: weakref.WeakValueDictionary[str, LabelTree] = weakref.WeakValueDictionary()
+
+
+def tree_of(key: str) -> LabelTree:
+    """The tree with this `key`. Registered torch ops take no objects, so they name a tree by it."""
+    return _living[key]
+
+
+class LabelTree:
+    """An immutable hierarchy, cut down to its classes and their ancestors.
+
+    Make one with `builtin`, `from_file`, `from_edges`, `from_paths`, `from_networkx` or `from_linkage`.
+    Nodes are numbered depth-first from the root, 0. A node with several parents pools into the one that a
+    breadth-first search reaches it by; distances are shortest paths over all edges.
+    """
+
+    num_classes: int
+    num_nodes: int
+    names: tuple[str, ...]  # per node
+    display_names: tuple[str, ...]  # per node: "tench" where the name is "n01440764"
+    parents: np.ndarray  # per node; -1 at the root
+    levels: np.ndarray  # per node: edges from the root
+    class_nodes: np.ndarray  # per label
+    height: int  # the largest level
+    key: str  # names this object to `tree_of`
+    _layout: Layout
+    _digest: str
+    _tables: dict[torch.device | str, TreeTables]
+
+    def __init__(self, layout: Layout) -> None:
+        if not isinstance(layout, Layout):
+            raise TypeError("make a LabelTree with builtin, from_file, from_edges or from_paths")
+        levels = _read_only(sum_from_root(layout.parents, (1,) * len(layout.parents)))
+        digest = hashlib.sha256(json.dumps(layout._replace(display_names=())).encode()).hexdigest()
+        vars(self).update(
+            num_classes=len(layout.classes),
+            num_nodes=len(layout.names),
+            names=layout.names,
+            display_names=layout.display_names,
+            parents=_read_only(layout.parents),
+            levels=levels,
+            class_nodes=_read_only(layout.class_nodes),
+            height=int(levels.max()),
+            # With the content in the key, torch.compile's disk cache never takes one tree for another.
+            key=f"{digest[:16]}-{next(_serial_numbers)}",
+            _layout=layout,
+            _digest=digest,
+            _tables={},
+        )
+        _living[self.key] = self
+
+    @classmethod
+    def from_edges(cls, edges: Iterable[Sequence[Any]], classes: Iterable[Any] | None = None) -> LabelTree:
+        """From (parent, child[, length]) edges. Label i is `classes[i]`; by default, the sorted leaves."""
+        graph = Graph()
+        graph.add_edges(edges)
+        return cls(lay_out(graph, *graph.choose(classes)))
+
+    @classmethod
+    def from_paths(cls, paths: Iterable[Sequence[Any]]) -> LabelTree:
+        """`paths[i]` lists the names from the top down to label i. A node is its whole path."""
+        graph = Graph()
+        graph.classes = []
+        for label, path in enumerate(listed(paths, "paths")):
+            steps = [name_of(step) for step in listed(path, f"paths[{label}]")]
+            if not steps:
+                raise ValueError(f"paths[{label}] is empty")
+            graph.classes.append(graph.add_path(steps))
+        return cls(lay_out(graph, *graph.choose()))
+
+    @classmethod
+    def builtin(cls, name: str) -> LabelTree:
+        """One of `builtin_names()`, in its dataset's usual label order."""
+        if name not in cls.builtin_names():
+            raise ValueError(
+                f"no built-in tree is named {name!r}; there are {', '.join(cls.builtin_names())}"
+            )
+        return cls.from_dict(json.loads(gzip.decompress((_BUILTIN / f"{name}.json.gz").read_bytes())))
+
+    @staticmethod
+    def builtin_names() -> list[str]:
+        return sorted(path.name.removesuffix(".json.gz") for path in _BUILTIN.glob("*.json.gz"))
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, Any]) -> LabelTree:
+        return cls(storage.from_dict(stored))
+
+    def to_dict(self) -> dict[str, Any]:
+        """Versioned plain lists, fit for JSON and for a checkpoint loaded with `weights_only`."""
+        return storage.to_dict(self._layout)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> LabelTree:
+        """Reads what `save` wrote."""
+        return cls.from_dict(json.loads(Path(path).read_bytes()))
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes `to_dict()` as JSON."""
+        Path(path).write_bytes(json.dumps(self.to_dict()).encode() + b"\n")
+
+    @property
+    def classes(self) -> list[str]:
+        """The class names in label order."""
+        return list(self._layout.classes)
+
+    def with_classes(self, names: Iterable[Any]) -> LabelTree:
+        """This hierarchy with label i at `names[i]`, such as a dataset's `classes`, and cut down to those."""
+        graph, names = self._layout.graph(), class_list(names)
+        own = dict(zip(self._layout.classes, graph.classes or (), strict=True))
+        others = iter(graph.find([name for name in names if name not in own]))
+        nodes = [own[name] if name in own else next(others) for name in names]
+        return type(self)(lay_out(graph, nodes, names))
+
+    def labels(self, names: Iterable[Any]) -> Tensor:
+        """The label index of each class name."""
+        wanted = [name_of(name) for name in listed(names, "names")]
+        matches = {name: self._class_index.matches(name) for name in wanted}
+        if missing := [name for name, labels in matches.items() if not labels]:
+            raise self._class_index.unknown(missing, len(matches))
+        for name, labels in matches.items():
+            if len(labels) > 1:
+                raise ValueError(f"{name!r} could be any of {[self._layout.classes[i] for i in labels[:5]]}")
+        return torch.tensor([matches[name][0] for name in wanted], dtype=torch.long)
+
+    def ancestors(self, depth: int) -> Tensor:
+        """Each class's node `depth` edges below the root, or the class itself if it lies higher."""
+        if not isinstance(depth, (int, np.integer)) or depth < 0:
+            raise ValueError(f"depth must be a whole number >= 0, got {depth!r}")
+        # Depth-first, it is the last node up to the class that lies no deeper.
+        high_enough = np.where(self.levels <= depth, np.arange(self.num_nodes), 0)
+        return torch.from_numpy(np.maximum.accumulate(high_enough)[self.class_nodes].astype(np.int64))
+
+    def class_distances(self) -> Tensor:
+        """Shortest paths between all classes: float64 [C, C]."""
+        return self.node_distances(self.class_nodes)
+
+    def node_distances(self, nodes: Tensor | np.ndarray | Sequence[int] | None = None) -> Tensor:
+        """Shortest paths between `nodes` (by default, all): float64, on their device if they are a tensor."""
+        if not isinstance(nodes, Tensor):
+            nodes = torch.from_numpy(np.arange(self.num_nodes) if nodes is None else np.array(nodes))
+        is_index = not nodes.is_floating_point() and nodes.dtype != torch.bool
+        if nodes.dim() != 1 or (len(nodes) and not is_index):
+            raise ValueError(f"nodes must be a list of node numbers, got {nodes.dtype} {list(nodes.shape)}")
+        if len(outside := nodes[(nodes < 0) | (nodes >= self.num_nodes)]):
+            raise ValueError(f"nodes must lie in 0..{self.num_nodes - 1}, got {outside[0].item()}")
+        tables, rows = self.tables(nodes.device), 1 + _BLOCK // max(len(nodes), 1)
+        result = tables.depths.new_empty(len(nodes), len(nodes))
+        for start in range(0, len(nodes), rows):
+            block = tables.distances(nodes[start : start + rows, None], nodes[start:])
+            result[start : start + rows, start:] = block
+            result[start:, start : start + rows] = block.T
+        return result
+
+    def tables(self, device: torch.device | str) -> TreeTables:
+        """What the kernels need of the tree, built once per device."""
+        tables = self._tables.get(device)
+        if tables is None:
+            actual = torch.empty(0, device=device).device
+            tables = self._tables[actual] = self._tables.get(actual) or TreeTables(self._layout, actual)
+            if actual == torch.device(device):  # a bare "cuda" means another GPU after set_device
+                self._tables[device] = tables
+        return tables
+
+    @cached_property
+    def _class_index(self) -> NameIndex:
+        aliases = (
+            (label, names[node])
+            for label, node in enumerate(self._layout.class_nodes)
+            for names in (self.names, self.display_names)
+        )
+        return NameIndex(self._layout.classes, dict.fromkeys(aliases))
+
+    def __eq__(self, other: object) -> bool:
+        return self._digest == other._digest if isinstance(other, LabelTree) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_dict, (self.to_dict(),)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError(f"a LabelTree is immutable: cannot set {name}; see with_classes")
+
+    def __repr__(self) -> str:
+        first = ", ".join(map(repr, self._layout.classes[:3])) + ", ..." * (self.num_classes > 3)
+        return (
+            f"LabelTree({self.num_classes} classes [{first}], {self.num_nodes} nodes, height {self.height})"
+        )
+
+
+def _read_only(values: Sequence[float]) -> np.ndarray:
+    array = np.array(values, np.int64)
+    array.flags.writeable = False
+    return array
