@@ -1,0 +1,1 @@
+"""The reference training script for the HypStructure loss, and what it reports."""
