@@ -32,7 +32,9 @@ class Config:
     epochs: int = _option(RUN, "passes over the training set", least=1)
     seed: int = _option(RUN, "seed of the weights, the batches and the augmentation", 0, least=0)
 
-    model: str = _option(MODEL, "resnet18, resnet34, resnet50 or any timm name; mlp or plain-mlp for features")
+    model: str = _option(
+        MODEL, "resnet18, resnet34, resnet50 or any timm name; mlp or plain-mlp for features"
+    )
     dim: int = _option(MODEL, "width of the features that the regulariser sees", least=1)
     pretrained: bool = _option(MODEL, "start from published weights, as a name like resnet18.a1_in1k does")
     weights: str | None = _option(MODEL, "start from this file of backbone weights", None)
@@ -46,7 +48,9 @@ class Config:
     tree_format: str | None = _option(DATA, "the tree file's format, if it cannot be told", None)
     tree_columns: str | None = _option(DATA, "a tree table's columns, top rank first, with commas", None)
     image_size: int = _option(DATA, "side of the model's input", least=0)
-    preload_size: int = _option(DATA, "hold images on the device at this side; 0 reads them as needed", least=0)
+    preload_size: int = _option(
+        DATA, "hold images on the device at this side; 0 reads them as needed", least=0
+    )
     augment: Literal["none", "crop", "simclr"] = _option(DATA, "crop and flip; simclr also changes colours")
     standardize: bool = _option(DATA, "scale the MLP's input columns to mean 0 and deviation 1", True)
 
@@ -76,7 +80,9 @@ class Config:
 
     device: Literal["auto", "cpu", "cuda"] = _option(RUNTIME, "auto takes a GPU if there is one", "auto")
     compile: bool = _option(RUNTIME, "run the encoder through torch.compile", False)
-    workers: int | None = _option(RUNTIME, "processes that read images (default: by the cores)", None, least=0)
+    workers: int | None = _option(
+        RUNTIME, "processes that read images (default: by the cores)", None, least=0
+    )
     cache_dir: str = _option(RUNTIME, "where datasets and frozen features are kept", "~/.cache/hypstructure")
     quiet: bool = _option(RUNTIME, "print nothing", False)
 
@@ -87,7 +93,9 @@ class Config:
     def loss_options(self) -> dict[str, Any]:
         """The options of `HypStructureLoss` that were set, under its names."""
         names = [option.name for option in fields(self) if option.metadata["group"] == LOSS]
-        return {name.removeprefix("sum_"): value for name in names if (value := getattr(self, name)) is not None}
+        return {
+            name.removeprefix("sum_"): value for name in names if (value := getattr(self, name)) is not None
+        }
 
     @property
     def views(self) -> int:

@@ -1,6 +1,5 @@
 """A run on disk, opened for evaluation."""
 
-from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -13,7 +12,7 @@ from hypstructure_ext import LabelTree
 from .checkpoint import Checkpoint
 from .config import Config
 from .data import Dataset, Inputs, open_dataset, open_ood
-from .inference import encoder_feed
+from .frozen import encoder_feed
 from .models import Network
 from .world import World
 
@@ -56,7 +55,7 @@ class Run:
     def embed(self, split: Literal["train", "test"]) -> Embedding:
         """Embed a split of the run's own data, without augmentation."""
         rows = {"train": self._dataset.train, "test": self._dataset.test}[split]
-        features = torch.cat(list(self._features(rows.inputs)))
+        features = self._features(rows.inputs)
         logits = None
         if self.config.loss == "ce":
             with torch.no_grad():
@@ -65,11 +64,11 @@ class Run:
 
     def embed_ood(self, data: str | Path) -> Tensor:
         """Features `[N, dim]` of a torchvision set by name, a folder of images, or an .npz with `x`."""
-        return torch.cat(list(self._features(open_ood(str(data), self.config, self._checkpoint.input_width))))
+        return self._features(open_ood(str(data), self.config, self._checkpoint.input_width))
 
-    def _features(self, inputs: Inputs) -> Iterator[Tensor]:
+    def _features(self, inputs: Inputs) -> Tensor:
         feed = encoder_feed(inputs, self.network, self.config, self._world)
-        return (z.cpu() for z in feed.through(self.network.encoder, self._world))
+        return feed.through(self.network.encoder, "embedding").cpu()
 
     @cached_property
     def _world(self) -> World:
@@ -77,7 +76,11 @@ class Run:
 
     @cached_property
     def _dataset(self) -> Dataset:
-        dataset = open_dataset(self.config.data, self.config.cache_dir, self.tree if self.config.subset else None)
+        dataset = open_dataset(
+            self.config.data, self.config.cache_dir, self.tree.classes if self.config.subset else None
+        )
         if dataset.fingerprint != self._checkpoint.fingerprint:
-            raise ValueError(f"the training data in {self.config.data} has changed since {self.path} was trained")
-        return dataset.numbered_by(self.tree)
+            raise ValueError(
+                f"the training data in {self.config.data} has changed since {self.path} was trained"
+            )
+        return dataset

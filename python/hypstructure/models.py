@@ -1,0 +1,129 @@
+"""The encoder f and the head g of Algorithm 1."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .config import Config
+
+SMALL_IMAGE = 64  # up to this side, a ResNet trained from scratch keeps its resolution through the stem
+PROJECTION_WIDTH = 128  # of SupCon's head
+
+
+class Standardize(nn.Module):
+    """Subtracts a mean and divides by a deviation, both kept in the checkpoint."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, mean: Tensor, std: Tensor) -> None:
+        super().__init__()
+        self.register_buffer("mean", mean)
+        self.register_buffer("std", std)
+
+    def fit(self, rows: Tensor) -> None:
+        std, mean = torch.std_mean(rows, dim=0)
+        self.mean.copy_(mean)
+        self.std.copy_(std.where(std > 1e-6 * mean.abs(), 1.0))  # a constant column is only centred
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (x - self.mean) / self.std
+
+
+class Network(nn.Module):
+    """`frozen` (images to cached features, or nothing), then `encoder`, whose output the regulariser sees.
+
+    `head` is the classifier, or SupCon's projection. Pretrained weights are fetched only with `download`.
+    """
+
+    def __init__(
+        self, config: Config, num_classes: int, input_width: int | None, download: bool = False
+    ) -> None:
+        super().__init__()
+        self.frozen: nn.Module = nn.Identity()
+        if input_width is not None:
+            self.encoder = _mlp(input_width, config)
+        else:
+            self.encoder, width = _image_encoder(config, download)
+            if config.tune == "none":
+                self.frozen, self.encoder = self.encoder.requires_grad_(False), _mlp(width, config)
+            elif config.dim != width:
+                self.encoder.append(nn.Linear(width, config.dim))
+
+        self.head: nn.Module = (
+            nn.Linear(config.dim, num_classes)
+            if config.loss == "ce"
+            else nn.Sequential(
+                nn.Linear(config.dim, config.dim), nn.ReLU(), nn.Linear(config.dim, PROJECTION_WIDTH)
+            )
+        )
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.encoder(self.frozen(x))
+
+
+def create_backbone(name: str, **options: Any) -> Any:
+    """A timm model without its classifier."""
+    import timm  # takes seconds, and features do not need it
+
+    name = name.removeprefix("timm/")
+    if ":" not in name and not timm.is_model(name):
+        similar = timm.list_models(f"*{name[:6]}*")[:5]
+        raise ValueError(
+            f"timm has no model {name!r}" + (f"; it has {', '.join(similar)}" if similar else "")
+        )
+    try:
+        return timm.create_model(name, num_classes=0, **options)
+    except (RuntimeError, OSError) as error:
+        raise ValueError(f"cannot load the model {name!r}: {error}") from error
+
+
+def output_width(backbone: Any) -> int:
+    return getattr(backbone, "head_hidden_size", backbone.num_features)
+
+
+def _image_encoder(config: Config, download: bool) -> tuple[nn.Sequential, int]:
+    backbone = create_backbone(config.model)
+    published = backbone.pretrained_cfg
+    is_resnet = hasattr(backbone, "maxpool") and isinstance(getattr(backbone, "conv1", None), nn.Conv2d)
+
+    options: dict[str, Any] = {}
+    if published.get("fixed_input_size") and config.image_size != published["input_size"][-1]:
+        options["img_size"] = config.image_size
+    if download and config.pretrained:
+        options["pretrained"] = True
+        options["pretrained_cfg_overlay"] = config.weights and {"file": config.weights, "custom_load": False}
+    if options:
+        backbone = create_backbone(config.model, **options)
+
+    if is_resnet and not config.pretrained and config.image_size <= SMALL_IMAGE:
+        backbone.conv1 = nn.Conv2d(3, backbone.conv1.out_channels, 3, padding=1, bias=False)
+        nn.init.kaiming_normal_(backbone.conv1.weight, mode="fan_out", nonlinearity="relu")
+        backbone.maxpool = nn.Identity()
+    if config.tune == "last":
+        _freeze_all_but_last_stage(backbone, config.model)
+
+    colours = Standardize(*(torch.tensor(published[key]).view(3, 1, 1) for key in ("mean", "std")))
+    return nn.Sequential(colours, backbone), output_width(backbone)
+
+
+def _freeze_all_but_last_stage(backbone: Any, name: str) -> None:
+    """Parameters come in the order of the layers, and timm's `feature_info` names each stage's end."""
+    parameters = list(backbone.named_parameters())
+    ends = [stage["module"] + "." for stage in getattr(backbone, "feature_info", [])][-2:-1]
+    inside = [i for i, (key, _) in enumerate(parameters) if key.startswith(tuple(ends))]
+    if not inside:
+        raise ValueError(f"timm does not say where the last stage of {name} starts: use --tune all or none")
+    for _, parameter in parameters[: inside[-1] + 1]:
+        parameter.requires_grad_(False)
+
+
+def _mlp(width: int, config: Config) -> nn.Sequential:
+    scale = [Standardize(torch.zeros(width), torch.ones(width))] if config.standardize else []
+    first, second = nn.Linear(width, config.hidden), nn.Linear(config.hidden, config.dim)
+    if config.model == "plain-mlp":
+        return nn.Sequential(*scale, first, nn.ReLU(), second)
+    return nn.Sequential(
+        *scale, nn.Dropout(config.dropout), first, nn.BatchNorm1d(config.hidden), nn.ReLU(), second, nn.ReLU()
+    )

@@ -1,0 +1,126 @@
+"""A complete configuration from a few options: the user's, over the recipe's, over what suits the data."""
+
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+from hypstructure_ext import LabelTree
+
+from ..config import MLPS, Config, check_options, flag
+from ..data import Images, locate
+from ..models import create_backbone, output_width
+from ..recipes import load_recipe
+from .labels import open_labelled_data
+
+PRELOAD_SIDE = 96  # images up to this side are held on the device,
+PRELOAD_BYTES = 4 << 30  # if they fit in this
+MLP_STEPS = 585  # small sets of features get more epochs, to reach this many steps
+
+
+def configure(*, recipe: str | None = None, **options: Any) -> Config:
+    """Complete `options`, which are fields of `Config`; None means not given. `out` is always needed."""
+    given = {
+        name: os.fspath(value) if isinstance(value, os.PathLike) else value
+        for name, value in options.items()
+        if value is not None
+    }
+    check_options(given)
+    chosen = (load_recipe(os.fspath(recipe), given) if recipe else {}) | given
+    if missing := [flag(name) for name in ("data", "tree", "out") if not chosen.get(name)]:
+        raise ValueError(f"train needs {' and '.join(missing)}; see hypstructure train --help")
+
+    chosen["data"] = locate(chosen["data"])
+    for name in chosen.keys() & {"out", "weights", "cache_dir"}:
+        chosen[name] = str(Path(chosen[name]).expanduser().resolve())
+    chosen.setdefault("subset", chosen["tree"] == "imagenet100" and Path(chosen["data"]).is_dir())
+    if chosen["tree"] not in LabelTree.builtin_names():
+        chosen["tree"] = str(Path(chosen["tree"]).expanduser().resolve())
+
+    inputs = open_labelled_data(chosen)[0].train.inputs
+    if isinstance(inputs, Images):
+        _suit_images(chosen, inputs)
+    else:
+        _suit_features(chosen)
+    _suit_optimiser(chosen, len(inputs))
+    return Config(**chosen)
+
+
+def _fill(chosen: dict[str, Any], **defaults: Any) -> None:
+    chosen.update(defaults | chosen)
+
+
+def _suit_features(chosen: dict[str, Any]) -> None:
+    _fill(chosen, model="mlp", dim=512, pretrained=False, image_size=0, preload_size=0, augment="none")
+    if chosen["model"] not in MLPS:
+        raise ValueError(
+            f"{chosen['data']} holds features, so --model is mlp or plain-mlp, not {chosen['model']}"
+        )
+    if chosen["pretrained"] or "weights" in chosen or chosen["augment"] != "none":
+        raise ValueError(
+            f"{chosen['data']} holds features: --pretrained, --weights and --augment are for images"
+        )
+
+
+def _suit_images(chosen: dict[str, Any], images: Images) -> None:
+    _fill(chosen, model="resnet18", tune="all")
+    model, frozen = chosen["model"], chosen["tune"] == "none"
+    if model in MLPS:
+        raise ValueError(
+            f"{model} takes features; for an MLP on a pretrained model's features use --tune none"
+        )
+    needs_weights = "weights" in chosen or chosen["tune"] != "all"
+    _fill(chosen, pretrained=needs_weights or any(mark in model for mark in "./"))
+    if needs_weights and not chosen["pretrained"]:
+        raise ValueError("--no-pretrained goes with neither --weights nor --tune last or none")
+
+    backbone, side = create_backbone(model), images.typical_side()
+    published_size = backbone.pretrained_cfg["input_size"][-1]
+    if backbone.pretrained_cfg.get("fixed_input_size"):
+        size = published_size
+    else:  # a pretrained stem divides the side by four at once, so small images are enlarged for it
+        size = min(max(side, 96 if chosen["pretrained"] else 16), published_size)
+    _fill(
+        chosen,
+        image_size=size,
+        dim=512 if frozen else output_width(backbone),
+        augment="none" if frozen else "simclr" if chosen.get("loss") == "supcon" else "crop",
+    )
+    if chosen["image_size"] < 8:
+        raise ValueError(f"--image-size must be at least 8, not {chosen['image_size']}")
+    if frozen and chosen["augment"] != "none":
+        raise ValueError("--tune none computes each image's features once, so it cannot --augment")
+    held = min(side, chosen["image_size"])
+    fits = side <= PRELOAD_SIDE and len(images) * 3 * held**2 <= PRELOAD_BYTES
+    _fill(chosen, preload_size=held if fits else 0)
+
+
+def _suit_optimiser(chosen: dict[str, Any], rows: int) -> None:
+    on_features = chosen["model"] in MLPS or chosen.get("tune") == "none"
+    supcon = chosen.get("loss") == "supcon"
+
+    # Large batches suit the regulariser, as long as an epoch keeps 32 steps and the images fit a GPU.
+    largest = 512 if chosen["image_size"] <= 32 or on_features else 128 if chosen["image_size"] <= 128 else 64
+    _fill(chosen, batch_size=max(min(max(2 ** int(math.log2(rows / 32)), 64), largest, rows), 2))
+    if chosen["batch_size"] > rows:
+        raise ValueError(f"--batch-size {chosen['batch_size']} is more than the {rows} training rows")
+    scale = math.sqrt(chosen["batch_size"] / 512)
+
+    from_scratch = not (on_features or chosen["pretrained"])
+    _fill(
+        chosen, optimizer="sgd" if on_features or (from_scratch and "resne" in chosen["model"]) else "adamw"
+    )
+    if chosen["optimizer"] == "adamw":
+        gentle = chosen["pretrained"] and not on_features and "resne" not in chosen["model"]
+        _fill(chosen, lr=1e-4 if gentle else 1e-3, weight_decay=0.05)
+    elif chosen["pretrained"] and not on_features:
+        _fill(chosen, lr=0.01, weight_decay=1e-4)
+    else:
+        peak, decay = (0.5, 1e-4) if supcon and from_scratch else (0.1, 5e-4)
+        _fill(chosen, lr=round(peak * scale, 4), weight_decay=decay)
+
+    if on_features:
+        steps = rows // chosen["batch_size"]
+        _fill(chosen, epochs=min(max(15, math.ceil(MLP_STEPS / steps)), 200), warmup_epochs=0)
+    _fill(chosen, epochs=100 if from_scratch else 10)
+    _fill(chosen, warmup_epochs=chosen["epochs"] / 20, step_epochs=chosen["epochs"] * 3 / 10)
