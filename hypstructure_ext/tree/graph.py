@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -18,6 +19,7 @@ class Graph:
         self.display_names: dict[int, str] = {}
         self.edges: dict[tuple[int, int], float] = {}  # (parent, child) -> length, in order of appearance
         self.classes: list[int] | None = None  # the source's own classes, in label order
+        self.prefer_display_names = False  # for the classes, where names are mere row numbers
         self._nodes: dict[str | tuple[int | None, str], int] = {}
 
     def add(self, name: str) -> int:
@@ -99,7 +101,7 @@ class Graph:
         return sorted(nodes, key=lambda node: (key(self.names[node]), unique[node]))
 
     def unique_names(self, nodes: Sequence[int]) -> list[str]:
-        """The nodes' names; those that repeat gain their ancestors' until they differ, as in "cat > other"."""
+        """The nodes' names. Those that repeat gain ancestors until they differ, as in "cat > other"."""
         names = [self.names[node] for node in nodes]
         if len(set(names)) == len(names):
             return names
@@ -116,11 +118,14 @@ class Graph:
         """The node and the name of each label: `classes`, else the source's own, else the sorted leaves."""
         if classes is not None:
             names = class_list(classes)
-            return self.find(names), names
+            return self.find(names, total=len(names)), names
         nodes = self.sorted_by_name(self.leaves()) if self.classes is None else self.classes
+        readable = [self.display_names.get(node, self.names[node]) for node in nodes]
+        if self.prefer_display_names and len(set(readable)) == len(nodes):
+            return nodes, readable
         return nodes, self.unique_names(nodes)
 
-    def find(self, names: Sequence[str]) -> list[int]:
+    def find(self, names: Sequence[str], *, total: int) -> list[int]:
         """The node that each name means. Of several, a class of the source is meant before any other."""
         index = NameIndex(self.names, self.display_names.items())
         parents = self.parent_lists()
@@ -128,7 +133,9 @@ class Graph:
         paths = _PathIndex(self.names, parents)
         found, missing = [], []
         for name in names:
-            matches = index.matches(name) or paths.matches(name)
+            matches = (
+                index.matches(name) or paths.matches(name) or self._numbered_folder(name, index, parents)
+            )
             if len(matches) > 1:
                 matches = [node for node in matches if node in preferred] or matches
             if len(matches) > 1:
@@ -139,8 +146,19 @@ class Graph:
             found += matches
             missing += [] if matches else [name]
         if missing:
-            raise index.unknown(missing, len(names))
+            raise index.unknown(missing, total)
         return found
+
+    def _numbered_folder(self, name: str, index: NameIndex, parents: list[list[int]]) -> list[int]:
+        """CUB names a folder "001.Black_footed_Albatross", iNaturalist "00000_Animalia_..._Genus_species"."""
+        numbered = re.fullmatch(r"\d+[._](.+)", name)
+        if not numbered:
+            return []
+        words, found = numbered[1].split("_"), index.matches(numbered[1])
+        if found or len(words) != 7:
+            return found
+        species = index.matches(" ".join(words[-2:]))
+        return [node for node in species if any(self.names[up].startswith(words[-2]) for up in parents[node])]
 
 
 class _PathIndex:

@@ -6,6 +6,7 @@ import gzip
 import hashlib
 import itertools
 import json
+import os
 import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -19,8 +20,9 @@ from torch import Tensor
 
 from . import storage
 from .graph import Graph
+from .interop import graph_of_linkage, graph_of_networkx
 from .layout import Layout, lay_out
-from .names import NameIndex, class_list, listed, name_of
+from .names import NameIndex, listed, name_of
 from .tables import TreeTables, sum_from_root
 
 _BUILTIN = Path(__file__).parent / "data"
@@ -50,12 +52,13 @@ class LabelTree:
     levels: np.ndarray  # per node: edges from the root
     class_nodes: np.ndarray  # per label
     height: int  # the largest level
+    source: tuple[str, ...]  # notes on how a file was read
     key: str  # names this object to `tree_of`
     _layout: Layout
     _digest: str
     _tables: dict[torch.device | str, TreeTables]
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, source: Sequence[str] = ()) -> None:
         if not isinstance(layout, Layout):
             raise TypeError("make a LabelTree with builtin, from_file, from_edges or from_paths")
         levels = _read_only(sum_from_root(layout.parents, (1,) * len(layout.parents)))
@@ -71,6 +74,7 @@ class LabelTree:
             height=int(levels.max()),
             # With the content in the key, torch.compile's disk cache never takes one tree for another.
             key=f"{digest[:16]}-{next(_serial_numbers)}",
+            source=tuple(source),
             _layout=layout,
             _digest=digest,
             _tables={},
@@ -97,6 +101,58 @@ class LabelTree:
         return cls(lay_out(graph, *graph.choose()))
 
     @classmethod
+    def from_file(
+        cls,
+        path: str | PathLike[str],
+        classes: Iterable[Any] | str | PathLike[str] | None = None,
+        *,
+        format: str | None = None,
+        columns: Sequence[str | int] | None = None,
+        header: bool | None = None,
+        sheet: str | None = None,
+        missing: Sequence[str] | None = None,
+    ) -> LabelTree:
+        """From an edge list, a table of ranks, path lines, JSON, YAML, Newick, or the paper's folder.
+
+        `classes` is the dataset's class names in label order, or a file or folder that lists them. Without
+        it, labels follow the file's own numbers, or else are its leaves sorted by name. `source` says how
+        the file was read. Where it can be read in two ways, the error names the option that settles it:
+
+        format   "edges", "parent-child", "child-parent", "ranks", "paths", "nested", "newick" or "folder";
+                 or "csv", "json", "yaml" or "xlsx" for a file with another ending
+        columns  headings, or positions from 0: the ranks from coarse to fine, or parent, child[, length]
+        header   whether the first row names the columns
+        sheet    the workbook's sheet
+        missing  cell values that mean a blank, such as ["NA"]
+        """
+        from .readers import read_file
+
+        return cls(
+            *read_file(
+                path, classes, format=format, columns=columns, header=header, sheet=sheet, missing=missing
+            )
+        )
+
+    @classmethod
+    def from_networkx(
+        cls, graph: Any, classes: Iterable[Any] | None = None, *, root: Any = None, length: str = "weight"
+    ) -> LabelTree:
+        """From a directed graph, or from any graph and its `root`. `length` names the edges' attribute."""
+        hierarchy = graph_of_networkx(graph, root, length)
+        return cls(lay_out(hierarchy, *hierarchy.choose(classes)))
+
+    @classmethod
+    def from_linkage(
+        cls, linkage: Any, classes: Iterable[Any] | None = None, *, heights: bool = True
+    ) -> LabelTree:
+        """From `scipy.cluster.hierarchy.linkage` of one row per class, in label order.
+
+        Two classes lie as far apart as the height at which they merge; without `heights`, each edge is 1.
+        """
+        graph = graph_of_linkage(linkage, classes, heights)
+        return cls(lay_out(graph, *graph.choose()))
+
+    @classmethod
     def builtin(cls, name: str) -> LabelTree:
         """One of `builtin_names()`, in its dataset's usual label order."""
         if name not in cls.builtin_names():
@@ -120,24 +176,30 @@ class LabelTree:
     @classmethod
     def load(cls, path: str | PathLike[str]) -> LabelTree:
         """Reads what `save` wrote."""
-        return cls.from_dict(json.loads(Path(path).read_bytes()))
+        from .readers import read_saved
+
+        return cls(read_saved(Path(path).expanduser()))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Writes `to_dict()` as JSON."""
-        Path(path).write_bytes(json.dumps(self.to_dict()).encode() + b"\n")
+        """Writes `to_dict()` as JSON. A failed write leaves an earlier file as it was."""
+        target = Path(path).expanduser().resolve()
+        partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+        try:
+            partial.write_bytes(json.dumps(self.to_dict()).encode() + b"\n")
+            partial.replace(target)
+        finally:
+            partial.unlink(missing_ok=True)
 
     @property
     def classes(self) -> list[str]:
         """The class names in label order."""
         return list(self._layout.classes)
 
-    def with_classes(self, names: Iterable[Any]) -> LabelTree:
+    def with_classes(self, names: Iterable[Any] | str | PathLike[str]) -> LabelTree:
         """This hierarchy with label i at `names[i]`, such as a dataset's `classes`, and cut down to those."""
-        graph, names = self._layout.graph(), class_list(names)
-        own = dict(zip(self._layout.classes, graph.classes or (), strict=True))
-        others = iter(graph.find([name for name in names if name not in own]))
-        nodes = [own[name] if name in own else next(others) for name in names]
-        return type(self)(lay_out(graph, nodes, names))
+        from .readers import read_classes
+
+        return type(self)(self._layout.with_classes(read_classes(names)))
 
     def labels(self, names: Iterable[Any]) -> Tensor:
         """The label index of each class name."""

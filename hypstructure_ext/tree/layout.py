@@ -34,6 +34,12 @@ class Layout(NamedTuple):
                 graph.link(parent - first, child - first, length)
         return graph
 
+    def with_classes(self, names: Sequence[str]) -> Layout:
+        graph = self.graph()
+        own = dict(zip(self.classes, graph.classes or (), strict=True))
+        others = iter(graph.find([name for name in names if name not in own], total=len(names)))
+        return lay_out(graph, [own[name] if name in own else next(others) for name in names], names)
+
 
 def lay_out(graph: Graph, class_nodes: Sequence[int], classes: Sequence[str]) -> Layout:
     graph.check_acyclic()
@@ -66,9 +72,12 @@ def _check_classes(class_nodes: Sequence[int], classes: Sequence[str]) -> None:
     if not classes:
         raise ValueError("a tree needs at least one class, and there are none")
     labels: dict[int, int] = {}
+    named: dict[str, int] = {}
     for label, (node, name) in enumerate(zip(class_nodes, classes, strict=True)):
         if labels.setdefault(node, label) != label:
             raise ValueError(f"labels {labels[node]} and {label} are the same node, {name!r}")
+        if named.setdefault(name, label) != label:
+            raise ValueError(f"labels {named[name]} and {label} are both named {name!r}")
 
 
 def _cut_down(graph: Graph, class_nodes: Sequence[int]) -> tuple[dict[int, list[int]], list[int]]:

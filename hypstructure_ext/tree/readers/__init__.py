@@ -1,0 +1,150 @@
+"""Reads a hierarchy from a file: picks the reader, and names the file in its errors."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from .. import storage
+from ..graph import Graph
+from ..layout import Layout, lay_out
+from ..names import class_list, listed
+from .delimited import read_delimited, without_comments
+from .documents import parse_json, parse_yaml
+from .folder import blaming, read_folder
+from .newick import read_newick
+from .request import FORMATS, Request, read_text
+from .structured import read_document
+from .workbook import read_workbook
+
+_SYNTAX_BY_SUFFIX = {
+    **dict.fromkeys((".xlsx", ".xlsm"), "xlsx"),
+    **dict.fromkeys((".yaml", ".yml"), "yaml"),
+    **dict.fromkeys((".nwk", ".newick"), "newick"),
+    **dict.fromkeys((".csv", ".tsv"), "csv"),
+    ".json": "json",
+}
+_SYNTAXES = ("csv", "json", "yaml", "xlsx")
+_NOT_READ = (
+    ".xls",
+    ".ods",
+    ".numbers",
+    ".pkl",
+    ".pickle",
+    ".pt",
+    ".pth",
+    ".npy",
+    ".npz",
+    ".xml",
+    ".nex",
+    ".nexus",
+)
+_JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{"\]])')
+_NEWICK_START = re.compile(r"\s*(\[[^\]]*\]\s*)*\(")
+
+
+def read_file(
+    path: str | PathLike[str],
+    classes: Iterable[Any] | str | PathLike[str] | None,
+    *,
+    format: str | None,
+    columns: Sequence[str | int] | None,
+    header: bool | None,
+    sheet: str | None,
+    missing: Sequence[str] | None,
+) -> tuple[Layout, list[str]]:
+    """The hierarchy, and notes on how it was read."""
+    if format is not None and format not in (*FORMATS, *_SYNTAXES):
+        raise ValueError(f"format must be one of {', '.join((*FORMATS, *_SYNTAXES))}; got {format!r}")
+    request = Request(
+        classes=None if classes is None else read_classes(classes),
+        format=None if format in _SYNTAXES else format,
+        columns=None if columns is None else listed(columns, "columns"),
+        header=header,
+        sheet=sheet,
+        missing=None if missing is None else listed(missing, "missing"),
+    )
+    if request.columns is not None and not (
+        request.columns and all(isinstance(key, (str, int)) for key in request.columns)
+    ):
+        raise ValueError(f"columns must list headings or positions from 0, got {columns!r}")
+    path = Path(path).expanduser()
+    with blaming(path):
+        syntax = format if format in (*_SYNTAXES, "newick") else _SYNTAX_BY_SUFFIX.get(path.suffix.lower())
+        graph = _read(path, syntax, request)
+        if isinstance(graph, Layout):
+            return graph if request.classes is None else graph.with_classes(request.classes), [
+                "a saved LabelTree"
+            ]
+        _check_names(graph)
+        if classes is not None:
+            request.notes.append("labels follow the classes given")
+        elif request.classes is None and graph.classes is None:
+            request.notes.append("labels are the leaves, sorted by name")
+        return lay_out(graph, *graph.choose(request.classes)), request.notes
+
+
+def read_saved(path: Path) -> Layout:
+    with blaming(path):
+        return storage.from_dict(parse_json(read_text(path), verbatim=False))
+
+
+def read_classes(classes: Iterable[Any] | str | PathLike[str]) -> list[str]:
+    """Class names as given, or from a file with one a line, or from a folder of class folders."""
+    if not isinstance(classes, (str, PathLike)):
+        return class_list(classes)
+    path = Path(classes).expanduser()
+    if path.is_dir():
+        return sorted(entry.name for entry in path.iterdir() if entry.is_dir())
+    with blaming(path):
+        text = read_text(path)
+        if _JSON_START.match(text):
+            names = parse_json(text, verbatim=False)
+            if isinstance(names, dict) and all(map(str.isdecimal, names)):
+                names = {int(label): name for label, name in names.items()}
+            return class_list(names)
+        return [line.strip() for line in without_comments(text).split("\n") if line.strip()]
+
+
+def _read(path: Path, syntax: str | None, request: Request) -> Graph | Layout:
+    if path.is_dir() or request.format == "folder":
+        return read_folder(path, request)
+    if syntax == "xlsx":
+        return read_workbook(path, request)
+    if syntax is None and path.suffix.lower() in _NOT_READ:
+        raise ValueError(f"{path.suffix} files are not read: save it as CSV, xlsx, JSON, YAML or Newick")
+    text = read_text(path)
+    if syntax == "yaml":
+        return read_document(parse_yaml(text), request)
+    bare = without_comments(text)
+    if syntax == "json" or (syntax is None and _JSON_START.match(bare)):
+        if f'"{storage.FORMAT}"' in bare and storage.is_stored_tree(
+            stored := parse_json(bare, verbatim=False)
+        ):
+            return storage.from_dict(stored)
+        return read_document(parse_json(bare), request)
+    if text.lstrip()[:6].upper() == "#NEXUS":
+        raise ValueError("it is a NEXUS file: export its tree as Newick")
+    if syntax == "newick" or (syntax is None and request.format is None and _looks_like_newick(bare)):
+        return read_newick(bare, request)
+    if request.format == "nested":
+        return read_document(parse_yaml(text), request)
+    return read_delimited(bare, request)
+
+
+def _looks_like_newick(text: str) -> bool:
+    """An edge list may start with "(root),animal"; Newick's first bracket holds the whole tree."""
+    if text.rstrip().endswith(";") and text.count(";") < text.count("(") and "\n" not in text.strip():
+        return True
+    return bool(_NEWICK_START.match(text)) and not re.match(r"\s*\([^(),]*\)[^;:]", text)
+
+
+def _check_names(graph: Graph) -> None:
+    if not graph.edges:
+        raise ValueError("no name stands under another, so it holds no hierarchy")
+    for name in graph.names:
+        if "\n" in name:
+            raise ValueError(f"the name {name!r:.80} runs over several lines: is a quote out of place?")

@@ -1,0 +1,111 @@
+"""Lines of text as rows of cells."""
+
+from __future__ import annotations
+
+import csv
+import re
+from statistics import mode
+
+from ..graph import Graph
+from ..names import some
+from .request import EDGE_FORMATS, Request
+from .table import Row, Table, make_table
+from .tabular import read_table
+
+_SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}  # the first wins a tie
+_COMMENT = re.compile(r"^[ \t]*(#(?![,;]\S)|//|% |```|sep=.$).*", re.MULTILINE)  # "#," heads a column
+_QUOTED = re.compile(r'"[^"]*"')
+_TRAILING_COMMENT = re.compile(r" # .*")
+_NETWORKX_DATA = re.compile(r"\{(?:[^{}\n]*'(?:weight|length)': (?:np\.\w+\()?([-+.\w]+))?[^{}\n]*\}$", re.M)
+_NUMBERED_PATH = re.compile(r"(\d+)(?: - |[,;:]? +)(?=[^>\s])(.*)")
+_END = "\x03"
+
+
+def without_comments(text: str) -> str:
+    """Comment lines become blank, so that line numbers hold."""
+    return _COMMENT.sub("", text)
+
+
+def read_delimited(text: str, request: Request) -> Graph:
+    """`text` has its comments blanked."""
+    if text.rstrip().endswith(("{}", "}")) and ("'weight': " in text or "{}" in text or "'length': " in text):
+        text = _NETWORKX_DATA.sub(lambda match: match[1] or "1", text)
+    lines = text.replace(" -> ", "\t").split("\n")
+    filled = [line for line in lines if line.strip()]
+    sample = filled[:: 1 + len(filled) // 500]
+    has_paths = request.format == "paths" or 3 * sum(">" in line for line in sample) > len(sample)
+    has_paths = has_paths and request.format not in EDGE_FORMATS
+    separator = _separator(sample, has_paths)
+    if separator:
+        request.notes.append(f"cells are separated by {_SEPARATORS[separator]}")
+        return read_table(make_table(_split(lines, separator), request), request)
+    if has_paths or (request.format is None and _has_slashed_paths(sample)):
+        return read_table(make_table(_whole_lines(lines), request), request)
+    request.notes.append("cells are separated by spaces")
+    return read_table(_spaced_table(lines, request), request)
+
+
+def _separator(sample: list[str], has_paths: bool) -> str | None:
+    """The separator that most lines have. Among paths, "Food, Drink > Tea" has none."""
+    bare = [_QUOTED.sub("x", line) for line in sample]
+    counts = {}
+    for separator in _SEPARATORS:
+        pattern = re.compile(re.escape(separator) + ("(?! )" if has_paths and separator != "\t" else ""))
+        counts[separator] = sum(bool(pattern.search(line.rstrip("\t "))) for line in bare)
+    best = max(counts, key=counts.__getitem__)
+    return best if counts[best] > len(sample) * (2 / 3 if has_paths else 1 / 3) else None
+
+
+def _has_slashed_paths(sample: list[str]) -> bool:
+    """ "animal/big cat" is a path; "/m/01 /m/02" and "a/b a/c" are edges."""
+    slashed = [line.split() for line in sample if "/" in line]
+    pairs = sum(len(words) == 2 and all("/" in word for word in words) for words in slashed)
+    return (
+        2 * len(slashed) > len(sample)
+        and any(len(words) != 2 for words in slashed)
+        and not pairs > len(slashed) / 2
+    )
+
+
+def _split(lines: list[str], separator: str) -> list[Row]:
+    reader = csv.reader((f"{line}\n" for line in (*lines, _END)), delimiter=separator, skipinitialspace=True)
+    rows, line = [], 1
+    try:
+        for cells in reader:
+            rows.append((line, [cell.strip() for cell in cells]))
+            line = reader.line_num + 1
+    except csv.Error:
+        raise ValueError(f"line {line} has a quote that is never closed, or a huge cell") from None
+    line, cells = rows.pop()
+    if cells != [_END]:
+        raise ValueError(f"line {line} has a quote that is never closed: is the file cut off?")
+    return rows
+
+
+def _whole_lines(lines: list[str]) -> list[Row]:
+    """A path a line. Google's product taxonomy puts a number before each: "3237 - Animals > Live"."""
+    rows = []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line:
+            rows.append((number, [line[1:-1].replace('""', '"') if line[0] == line[-1] == '"' else line]))
+    numbered = [match for _, (line,) in rows if (match := _NUMBERED_PATH.fullmatch(line))]
+    if len({match[1] for match in numbered}) == len(rows) > 1:
+        return [(0, ["id", "path"])] + [(n, [m[1], m[2]]) for (n, _), m in zip(rows, numbered, strict=True)]
+    return rows
+
+
+def _spaced_table(lines: list[str], request: Request) -> Table:
+    """Spaces also occur within names, so rows of unequal width prove nothing."""
+    rows = _split([_TRAILING_COMMENT.sub("", line.replace("\t", " ")).strip() for line in lines], " ")
+    rows = [row for row in rows if row[1]]
+    width = mode([len(cells) for _, cells in reversed(rows)] or [0])
+    if rows and len(rows[0][1]) > width and set(rows[0][1]).isdisjoint(c for _, row in rows[1:] for c in row):
+        rows[0] = (rows[0][0], [" ".join(rows[0][1])])  # a title
+    table = make_table(rows, request)
+    for line, cells in rows:
+        if line >= table.lines[0] and len(cells) not in (1, width) and request.format != "ranks":
+            raise ValueError(
+                f"line {line} has {len(cells)} cells ({some(cells)}) and most have {width}: if names hold "
+                'spaces, separate the cells by tabs or commas; if each line is a path, pass format="ranks"'
+            )
+    return table

@@ -1,0 +1,66 @@
+"""The folder that the paper's code reads, after MadryLab's BREEDS benchmarks."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from ..graph import Graph
+from ..names import name_of
+from .delimited import read_delimited, without_comments
+from .documents import parse_json
+from .request import Request, clean, read_text
+
+EDGES, NAMES, CLASSES = "class_hierarchy.txt", "node_names.txt", "dataset_class_info.json"
+
+
+@contextmanager
+def blaming(path: Path | str) -> Iterator[None]:
+    """Puts a file's name before the errors that reading it causes."""
+    try:
+        yield
+    except ValueError as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def read_folder(folder: Path, request: Request) -> Graph:
+    for name in (EDGES,) if request.classes is not None else (EDGES, CLASSES):
+        if not (folder / name).is_file():
+            raise ValueError(
+                f"a hierarchy's folder holds {EDGES}, {CLASSES} and {NAMES}; this one lacks {name}"
+            )
+    request.notes.append(f"a folder with edges in {EDGES}")
+    with blaming(EDGES):
+        graph = read_delimited(
+            without_comments(read_text(folder / EDGES)), replace(request, format="edges", notes=[])
+        )
+    readable = {}
+    if (folder / CLASSES).is_file():
+        with blaming(CLASSES):
+            labelled = _labelled_nodes(read_text(folder / CLASSES))
+        readable = dict(labelled)
+        if request.classes is None:
+            request.classes = [node for node, _ in labelled]
+            request.notes.append(f"labels follow {CLASSES}")
+    if (folder / NAMES).is_file():
+        with blaming(NAMES):
+            lines = without_comments(read_text(folder / NAMES)).split("\n")
+        pairs = (line.split("\t" if "\t" in line else None, 1) for line in map(str.strip, lines))
+        readable = {clean(pair[0]): clean(pair[1]) for pair in pairs if len(pair) == 2} | readable
+    graph.display_names = {node: readable[name] for node, name in enumerate(graph.names) if name in readable}
+    return graph
+
+
+def _labelled_nodes(text: str) -> list[tuple[str, str]]:
+    """(node, readable name) in label order."""
+    entries = parse_json(text, verbatim=False)
+    try:
+        by_label = {int(entry[0]): (name_of(entry[1]), name_of(entry[-1])) for entry in entries}
+    except (TypeError, ValueError, LookupError, OverflowError):
+        raise ValueError("it must list [label, node, name] for each class") from None
+    first = min(by_label, default=0)
+    if first > 1 or sorted(by_label) != list(range(first, first + len(entries))):
+        raise ValueError(f"its {len(entries):,} labels must count up from 0, each once")
+    return [(clean(node), clean(name)) for _, (node, name) in sorted(by_label.items())]

@@ -1,0 +1,107 @@
+"""Decides whether a table lists edges, ranks or paths."""
+
+from __future__ import annotations
+
+from itertools import permutations
+
+from ..graph import Graph
+from . import headings
+from .edges import inner_names, read_edges
+from .paths import path_splitter, read_paths
+from .ranks import read_ranks
+from .request import EDGE_FORMATS, Request
+from .table import Column, Table, is_number
+
+_EDGES_OR_RANKS = 'pass format="edges" if a node is its name, or format="ranks" if it is its whole path'
+
+
+def read_table(table: Table, request: Request) -> Graph:
+    columns = table.filled() if request.columns is None else table.pick(request.columns)
+    if not columns:
+        raise ValueError("every cell is blank")
+    if request.format not in (*EDGE_FORMATS, "ranks"):
+        with_paths = [column for column in columns if path_splitter(column, alone=len(columns) == 1)]
+        if with_paths or (request.format == "paths" and len(columns) == 1):
+            return read_paths(table, columns, with_paths or columns, request)
+    if len(columns) == 1:
+        raise ValueError(
+            f"only {columns[0]} holds names, so there is no hierarchy: a row needs a parent and a child, "
+            "a cell per rank, or a path such as A > B > C"
+        )
+    if request.format in EDGE_FORMATS or (request.format is None and _lists_edges(table, columns, request)):
+        return read_edges(table, columns, request)
+    return read_ranks(table, columns, request)
+
+
+def _lists_edges(table: Table, columns: list[Column], request: Request) -> bool:
+    if not table.has_header:
+        return _headless_edges(columns, request)
+    titles = [column.heading for column in columns]
+    names = [column for column in columns if not headings.NOT_A_RANK.end(column.heading) and column.heading]
+    names = [column for column in names if not headings.LENGTH.occur_in(column.heading)]
+    if parents := [column for column in names if headings.PARENT.occur_in(column.heading)]:
+        if any("grandparent" in headings.words_of(title) for title in titles):
+            return False
+        if len(names) == 2 or any(map(headings.CHILD.occur_in, titles)):
+            return True
+        return any(inner_names(parent, other) for parent in parents for other in names if other is not parent)
+    if sum(map(headings.EDGE_END.occur_in, titles)) >= 2:
+        return True
+    names = names if len(names) == 2 else [column for column in names if not column.holds_numbers()]
+    if len(names) != 2:
+        return False
+    if not any(headings.names_a_rank(column.heading) for column in names):
+        return _pairs_are_edges(*names)
+    # Headings such as "class, superclass" stand over either. Ranks may each count from 0.
+    if not inner_names(*names) or all(column.holds_numbers() for column in names):
+        return False
+    first, second = (set(column.cells) - {""} for column in names)
+    if min(len(first - second), len(second - first)) <= 1:
+        return True
+    raise ValueError(
+        f"{min(inner_names(*names))!r} stands in both {names[0]} and {names[1]}: {_EDGES_OR_RANKS}"
+    )
+
+
+def _headless_edges(columns: list[Column], request: Request) -> bool:
+    first, second, *rest = columns
+    if not rest:
+        return _pairs_are_edges(first, second)
+    if len(rest) == 1 and _mostly_numbers(rest[0]):
+        pairs, lengths = list(zip(first.cells, second.cells, strict=True)), rest[0].cells
+        counts_rows = rest[0].holds_whole_numbers() and len(set(lengths)) == len(lengths)
+        if not (first.holds_numbers() and second.holds_numbers()):
+            numbered = counts_rows and all(lengths) and max(map(int, lengths)) <= len(lengths)
+            return bool(inner_names(first, second)) or not numbered
+        if not rest[0].holds_whole_numbers() or (
+            len(set(pairs)) == len(pairs) and inner_names(first, second)
+        ):
+            return True
+    for parent, child in permutations(columns[:4], 2):
+        is_key = len(set(child.cells)) == len(child.cells)
+        if (
+            is_key
+            and 2 * len(inner_names(parent, child)) > len(set(parent.cells) - {""})
+            and not request.columns
+        ):
+            raise ValueError(
+                f'{parent} refers to {child}, as in an edge list: pass format="edges" with '
+                f'columns=[{parent.position}, {child.position}], or format="ranks"'
+            )
+    return False
+
+
+def _mostly_numbers(column: Column) -> bool:
+    """One bad length must be an error, not turn the lengths into a rank."""
+    cells = [cell for cell in column.cells if cell]
+    return 2 * sum(map(is_number, cells)) > len(cells)
+
+
+def _pairs_are_edges(first: Column, second: Column) -> bool:
+    """Two levels read the same either way, unless a name stands under two parents."""
+    if inner_names(first, second):
+        return True
+    pairs = {pair for pair in zip(first.cells, second.cells, strict=True) if all(pair)}
+    if len(pairs) > max(len({a for a, _ in pairs}), len({b for _, b in pairs})):
+        raise ValueError(f"a name stands under two parents: {_EDGES_OR_RANKS}")
+    return False

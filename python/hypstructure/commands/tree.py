@@ -1,0 +1,159 @@
+"""Show a label hierarchy: how it was read, its size and depth, its nodes and its label order."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from hypstructure_ext import LabelTree
+
+_MAX_LINES = 150
+_MAX_INDENT = 40  # levels; a tree may be thousands deep
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("tree", metavar="NAME|FILE", help="a built-in tree's name, or a file or folder")
+    parser.add_argument(
+        "--classes", metavar="FILE|DIR", help="the label order: a name a line, or a folder of class folders"
+    )
+    parser.add_argument("--depth", type=int, metavar="N", help="show N levels (default: as many as fit)")
+    parser.add_argument("--all", action="store_true", help="show every node and every label")
+    parser.add_argument("--save", metavar="FILE", help="write the tree as JSON, to pass to --tree later")
+    unclear = parser.add_argument_group("where a file can be read in two ways")
+    unclear.add_argument("--format", help="edges, parent-child, child-parent, ranks, paths, nested or newick")
+    unclear.add_argument(
+        "--columns",
+        nargs="+",
+        metavar="COLUMN",
+        help="ranks from coarse to fine: headings or positions from 0",
+    )
+    unclear.add_argument("--header", action=argparse.BooleanOptionalAction, help="the first row is a header")
+    unclear.add_argument("--sheet", help="the workbook's sheet")
+    unclear.add_argument("--missing", nargs="*", metavar="VALUE", help="cell values that mean a blank")
+
+
+def run(args: argparse.Namespace) -> None:
+    if args.depth is not None and args.depth < 0:
+        raise ValueError(f"--depth must be 0 or more, got {args.depth}")
+    if args.save and Path(args.save).exists() and not _is_saved_tree(args.save):
+        raise ValueError(f"{args.save} exists and is not a saved tree: choose another name for --save")
+    options = {name: getattr(args, name) for name in ("format", "header", "sheet", "missing")}
+    tree = _open(args.tree, args.classes, columns=_columns(args.columns), **options)
+    if args.save:
+        tree.save(args.save)
+    depth = args.depth if args.depth is not None else tree.height if args.all else _depth_that_fits(tree)
+    levels = tree.levels[tree.class_nodes]
+    span = f"{levels.min()}" if levels.min() == levels.max() else f"{levels.min()} to {levels.max()}"
+    print(f"{args.tree}: {tree.num_classes:,} classes at depth {span}, {tree.num_nodes:,} nodes")
+    print(f"Read as: {'; '.join(tree.source) or 'a built-in tree'}")
+    if further := len(tree.to_dict().get("extra_edges", ())):
+        print(f"{further:,} edges to further parents count in distances and are not drawn")
+    complete = args.all or args.depth is not None
+    print("", *_shortened(list(_drawing(tree, depth)), complete), sep="\n")
+    print("\nLabel order", *_shortened(list(_labels(tree)), args.all), sep="\n")
+
+
+def open_tree(
+    name_or_file: str | PathLike[str], classes: Iterable[Any] | str | None = None, **options: Any
+) -> LabelTree:
+    """A built-in tree, or a file read with the `options` of `LabelTree.from_file`."""
+    try:
+        return _open(name_or_file, classes, **options)
+    except ValueError as error:
+        if not re.search(r"--(format|columns|header|no-header|sheet|missing)\b", str(error)):
+            raise
+        raise ValueError(
+            f"{error}. Those are options of `hypstructure tree`, whose --save writes a file to use here"
+        ) from None
+
+
+def _open(
+    name_or_file: str | PathLike[str], classes: Iterable[Any] | str | None, **options: Any
+) -> LabelTree:
+    from hypstructure_ext import LabelTree
+
+    name, path = str(name_or_file), Path(name_or_file).expanduser()
+    # A folder called cifar100 is more likely the images than a hierarchy; "./cifar100" names the folder.
+    if name.lower() in LabelTree.builtin_names() and not path.is_file():
+        tree = LabelTree.builtin(name.lower())
+        return tree if classes is None else tree.with_classes(classes)
+    if not path.exists():
+        raise ValueError(
+            f"{name} is neither a file nor a built-in tree ({', '.join(LabelTree.builtin_names())})"
+        )
+    try:
+        return LabelTree.from_file(path, classes, **options)
+    except ValueError as error:
+        raise ValueError(_with_flags(str(error))) from None
+
+
+def _with_flags(message: str) -> str:
+    """The library's advice, as it is typed on the command line."""
+    message = message.replace("header=True", "--header").replace("header=False", "--no-header")
+    message = re.sub(
+        r"\b(columns|missing)=\[(.*?)\]", lambda m: f"--{m[1]} {m[2].replace(', ', ' ')}", message
+    )
+    message = re.sub(r"\b(format|sheet)=(?=['\"])", r"--\1 ", message)
+    return re.sub(r"\bpass (columns|classes)\b", r"pass --\1", message)
+
+
+def _is_saved_tree(path: str) -> bool:
+    from hypstructure_ext import LabelTree
+
+    try:
+        LabelTree.load(path)
+    except ValueError:
+        return False
+    return True
+
+
+def _columns(words: list[str] | None) -> list[str | int] | None:
+    if words is None:
+        return None
+    words = words[0].split(",") if len(words) == 1 else words
+    return [int(word) if word.isdecimal() else word for word in words]
+
+
+def _depth_that_fits(tree: LabelTree) -> int:
+    if tree.num_nodes <= _MAX_LINES:
+        return tree.height
+    return max(1, int(sorted(tree.levels.tolist())[_MAX_LINES]) - 1)
+
+
+def _title(name: str, readable: str) -> str:
+    """Control characters in a name would reach the terminal as commands."""
+    text = name if readable == name else f"{name} ({readable})"
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def _drawing(tree: LabelTree, depth: int) -> Iterator[str]:
+    label_of = {node: label for label, node in enumerate(tree.class_nodes.tolist())}
+    tops = tree.ancestors(depth).tolist()
+    hidden = Counter(top for top, node in zip(tops, label_of, strict=True) if top != node)
+    lengths = tree.to_dict().get("lengths")
+    for node, level in enumerate(tree.levels.tolist()):
+        if level <= depth:
+            line = "  " * min(level, _MAX_INDENT) + f"({level}) " * (level > _MAX_INDENT)
+            line += _title(tree.names[node], tree.display_names[node])
+            line += f" :{lengths[node]:g}" if lengths and node else ""
+            line += f"  [{label_of[node]}]" if node in label_of else ""
+            yield line + (f"  ... {hidden[node]:,} class{'es' * (hidden[node] > 1)}" if hidden[node] else "")
+
+
+def _labels(tree: LabelTree) -> Iterator[str]:
+    width = len(str(tree.num_classes - 1))
+    for label, (name, node) in enumerate(zip(tree.classes, tree.class_nodes, strict=True)):
+        readable = tree.display_names[node]
+        yield f"  {label:>{width}}  {_title(name, name if readable == tree.names[node] else readable)}"
+
+
+def _shortened(lines: list[str], complete: bool) -> list[str]:
+    if complete or len(lines) <= _MAX_LINES:
+        return lines
+    return [*lines[:20], f"  ... {len(lines) - 25:,} more: --all shows them", *lines[-5:]]
