@@ -1,0 +1,100 @@
+"""Runs a step under autograd, `torch.func` or `torch.compile`, each by its cheapest route."""
+
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from . import backends
+
+
+def choose_backend(name: str | None, device: torch.device, tree: str = "") -> str:
+    if torch.compiler.is_compiling():
+        from ._ops import prepare
+
+        return prepare(name, device, tree)
+    return backends.choose(name, device)
+
+
+def run(step: Any, *inputs: Tensor | None) -> tuple[Tensor, ...]:
+    """The step's outputs. Only the first is differentiable."""
+    if torch.compiler.is_compiling():
+        from ._ops import call
+
+        return call(step, inputs)
+    if torch._C._are_functorch_transforms_active():
+        return _Transformable.apply(step, *inputs)
+    if wants_gradient(*inputs) or torch.autograd.forward_ad._current_level >= 0:
+        return _Eager.apply(step, *inputs)
+    return step.forward(*inputs)
+
+
+def wants_gradient(*inputs: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
+
+
+def remember(ctx: Any, step: Any, inputs: Any, outputs: Any) -> None:
+    ctx.step, ctx.inputs = step, len(inputs)
+    ctx.set_materialize_grads(False)
+    ctx.mark_non_differentiable(*outputs[1:])
+    ctx.save_for_backward(*inputs, *outputs[1:])
+
+
+def one_per_input(ctx: Any, gradients: Any) -> list[Tensor | None]:
+    return [*gradients, *[None] * (ctx.inputs - len(gradients))]
+
+
+def refuse_second_derivative(*_: Any) -> NoReturn:
+    raise RuntimeError(
+        "hypstructure's kernels give first derivatives only: no second derivative is available"
+    )
+
+
+def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
+    gradients = ()
+    if upstream is not None:
+        if torch.is_grad_enabled() or torch._C._are_functorch_transforms_active():
+            gradients = _Gradient.apply(ctx.step, upstream, *ctx.saved_tensors)
+        else:
+            gradients = ctx.step.backward(upstream, *ctx.saved_tensors)
+    return None, *one_per_input(ctx, gradients)
+
+
+class _Eager(torch.autograd.Function):
+    """Has no `setup_context`, which costs a signature inspection on every call."""
+
+    @staticmethod
+    def forward(ctx: Any, step: Any, *inputs: Tensor | None) -> tuple[Tensor, ...]:
+        outputs = step.forward(*inputs)
+        remember(ctx, step, inputs, outputs)
+        return outputs
+
+    backward = staticmethod(_backward)
+
+
+class _Transformable(torch.autograd.Function):
+    """The form that `torch.func` needs."""
+
+    @staticmethod
+    def forward(step: Any, *inputs: Tensor | None) -> tuple[Tensor, ...]:
+        return step.forward(*inputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        remember(ctx, inputs[0], inputs[1:], output)
+
+    backward = staticmethod(_backward)
+
+
+class _Gradient(torch.autograd.Function):
+    """A backward pass as a graph node: `create_graph=True` works, and differentiating it again raises."""
+
+    @staticmethod
+    def forward(step: Any, *tensors: Tensor | None) -> tuple[Tensor, ...]:
+        return step.backward(*tensors)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        """Nothing is kept."""
+
+    backward = staticmethod(refuse_second_derivative)

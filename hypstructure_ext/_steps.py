@@ -1,0 +1,167 @@
+"""Each differentiable operation as a forward and a backward pass over a back end.
+
+A step holds only numbers and strings, so it can be spelled out as the arguments of a registered op.
+`forward` returns the differentiable result first, then what `backward` needs. `shapes` returns
+empty tensors like them. `backward` returns a gradient for each of the first inputs that has one.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from . import backends
+from ._distributed import GlobalBatch, reduces_densely
+from .backends.interface import ClassSums, Labels, Lift, Objective, Remap, most_slots
+from .running import blend
+from .tree import tree_of
+
+Tensors = tuple[Tensor, ...]
+
+
+def result_dtype(z: Tensor) -> torch.dtype:
+    return torch.float64 if z.dtype == torch.float64 else torch.float32
+
+
+def lift_source(metric: str) -> str:
+    """Only the Einstein midpoint maps rows before it averages them."""
+    return "tangent" if metric == "poincare_mean" else "euclidean"
+
+
+def _rows(x: Tensor) -> Tensor:
+    return x if x.stride(1) == 1 and not x.is_neg() else x.clone(memory_format=torch.contiguous_format)
+
+
+class Loss(NamedTuple):
+    """(z, c, y, running) to (loss, terms, slots, dsums, running). `c` and `running` may be None."""
+
+    backend: str
+    tree: str
+    num_classes: int
+    group: str
+    metric: str
+    c: float
+    eps: float
+    leaf_only: bool
+    min_count: int
+    ignore_index: int
+    offset: float
+    cpcc_weight: float
+    center_weight: float
+    momentum: float
+    gradient: bool
+
+    def _pooling(self, c: Tensor | None, y: Tensor) -> tuple[Labels, Lift]:
+        lift = Lift(lift_source(self.metric), self.c if c is None else c, self.eps)
+        return Labels(y, self.num_classes, self.ignore_index), lift
+
+    def _dense(self, running: Tensor | None) -> bool:
+        return running is not None or (self.group != "" and reduces_densely(self.num_classes))
+
+    def slots(self, y: Tensor, running: Tensor | None) -> int:
+        return most_slots(y, self.num_classes, self._dense(running))
+
+    def forward(self, z: Tensor, c: Tensor | None, y: Tensor, running: Tensor | None) -> Tensors:
+        labels, lift = self._pooling(c, y)
+        local = pooled = backends.get(self.backend).pool(_rows(z), labels, lift, self._dense(running))
+        if self.group:
+            batch = GlobalBatch(local, self.group, self._dense(running))
+            pooled = batch.pooled
+        if running is not None:
+            pooled, running = blend(pooled, running, self.momentum)
+        loss, terms, dsums = self.correlate(pooled, lift.c, z.device, result_dtype(z))
+        if dsums is None:
+            return (loss, terms) if running is None else (loss, terms, running)
+        if self.group:
+            dsums = batch.local_gradient(dsums)
+        return (loss, terms, local.slots, dsums) + (() if running is None else (running,))
+
+    def correlate(
+        self, pooled: ClassSums, c: float | Tensor, device: torch.device, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        weights = self.offset, self.cpcc_weight, self.center_weight
+        objective = Objective(self.metric, c, self.eps, self.leaf_only, self.min_count, *weights)
+        kernels = backends.get("torch" if self.metric == "l1" else self.backend)
+        return kernels.correlate(pooled, tree_of(self.tree).tables(device), objective, dtype, self.gradient)
+
+    def shapes(self, z: Tensor, c: Tensor | None, y: Tensor, running: Tensor | None) -> Tensors:
+        outputs = z.new_empty((), dtype=result_dtype(z)), z.new_empty(2, dtype=torch.float64)
+        rows = self.slots(y, running)
+        slots = z.new_empty(self.num_classes, dtype=torch.int32)
+        saved = (slots, z.new_empty(rows, z.shape[1] + 1, dtype=torch.float64)) if self.gradient else ()
+        return outputs + saved + (() if running is None else (torch.empty_like(running),))
+
+    def backward(
+        self, upstream: Tensor, z: Tensor, c: Tensor | None, y: Tensor, _: None, *saved: Tensor
+    ) -> Tensors:
+        terms, slots, dsums = saved[:3]
+        labels, lift = self._pooling(c, y)
+        dz, radial = backends.get(self.backend).unpool(
+            _rows(z), labels, lift, slots, dsums, upstream, c is not None
+        )
+        if c is None or radial is None:
+            return (dz,)
+        # c enters only as √c·z, and as the factor 1/√c on the centre term.
+        return dz, (radial.sum() - terms[1] * self.center_weight * upstream) / (2 * c)
+
+
+class Pool(NamedTuple):
+    """(z, y) to (sums, counts, slots), with a row for every class."""
+
+    backend: str
+    num_classes: int
+    ignore_index: int
+    source: str
+    c: float
+    eps: float
+
+    def _pooling(self, y: Tensor) -> tuple[Labels, Lift]:
+        return Labels(y, self.num_classes, self.ignore_index), Lift(self.source, self.c, self.eps)
+
+    def forward(self, z: Tensor, y: Tensor) -> Tensors:
+        return tuple(backends.get(self.backend).pool(_rows(z), *self._pooling(y), True))
+
+    def shapes(self, z: Tensor, y: Tensor) -> Tensors:
+        counts = z.new_empty(self.num_classes, dtype=torch.int64)
+        return z.new_empty(self.num_classes, z.shape[1] + 1, dtype=torch.float64), counts, counts.int()
+
+    def backward(self, upstream: Tensor, z: Tensor, y: Tensor, counts: Tensor, slots: Tensor) -> Tensors:
+        kernels, one = backends.get(self.backend), upstream.new_ones(())
+        return (kernels.unpool(_rows(z), *self._pooling(y), slots, upstream.contiguous(), one, False)[0],)
+
+
+class Convert(NamedTuple):
+    """x to x in another model."""
+
+    backend: str
+    source: str
+    target: str
+    c: float
+    eps: float
+
+    def forward(self, x: Tensor) -> Tensors:
+        return (backends.get(self.backend).remap(_rows(x), Remap(*self[1:])),)
+
+    def shapes(self, x: Tensor) -> Tensors:
+        return (x.new_empty(x.shape),)
+
+    def backward(self, upstream: Tensor, x: Tensor) -> Tensors:
+        return (backends.get(self.backend).remap_backward(_rows(x), Remap(*self[1:]), _rows(upstream)),)
+
+
+class Distances(NamedTuple):
+    """(x, y) to (distances, what the back end keeps of each pair)."""
+
+    backend: str
+    c: float
+
+    def forward(self, x: Tensor, y: Tensor) -> Tensors:
+        return backends.get(self.backend).distances(_rows(x), _rows(y), self.c)
+
+    def shapes(self, x: Tensor, y: Tensor) -> Tensors:
+        return x.new_empty(x.shape[0], y.shape[0]), x.new_empty(x.shape[0], y.shape[0])
+
+    def backward(self, upstream: Tensor, x: Tensor, y: Tensor, saved: Tensor) -> Tensors:
+        return backends.get(self.backend).distances_backward(
+            _rows(x), _rows(y), self.c, saved, _rows(upstream)
+        )

@@ -1,0 +1,8 @@
+"""The "torch" back end: every kernel's job in plain float64 PyTorch, written to be read."""
+
+from .correlate import correlate
+from .distances import distances, distances_backward
+from .pool import pool, unpool
+from .radial import remap, remap_backward
+
+__all__ = ["correlate", "distances", "distances_backward", "pool", "remap", "remap_backward", "unpool"]

@@ -1,0 +1,134 @@
+"""The whole regulariser as a `torch.nn.Module`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import _checks as checks
+from ._distributed import group_name
+from .backends import BACKENDS, lacks_float64
+from .loss import loss_step, weighted_loss
+from .tree import LabelTree
+
+
+class HypStructureLoss(nn.Module):
+    """`alpha * (1 - hyp_cpcc) + beta * center`, in one pass. Add it to the task loss.
+
+    Args:
+        tree: the label hierarchy.
+        alpha, beta: the weights of the two terms. They may be changed between calls.
+        c: a number, a tensor, or an `nn.Parameter`, which becomes one of the module's.
+        learn_c: learn the curvature, starting from `c`. Its logarithm is the parameter, so it stays positive.
+        momentum: above 0, the value comes from class sums averaged over batches with this momentum.
+
+    The other options are those of `hyp_cpcc`.
+    """
+
+    running_sums: Tensor | None
+
+    def __init__(
+        self,
+        tree: LabelTree,
+        alpha: float = 1.0,
+        beta: float = 0.01,
+        *,
+        metric: str = "poincare_mean",
+        c: float | Tensor = 1.0,
+        eps: float = 4e-3,
+        leaf_only: bool = False,
+        min_count: int = 1,
+        ignore_index: int = -100,
+        group: Any = None,
+        backend: str | None = None,
+        learn_c: bool = False,
+        momentum: float = 0.0,
+    ) -> None:
+        super().__init__()
+        checks.check_tree(tree)
+        if backend is not None:
+            checks.check_choice("backend", backend, BACKENDS)
+        if not 0 <= checks.checked_number("momentum", momentum) < 1:
+            raise ValueError(f"momentum must be at least 0 and under 1, got {momentum}")
+        self.tree, self.alpha, self.beta = tree, alpha, beta
+        self.metric, self.c, self.eps = metric, c, eps
+        self.leaf_only, self.min_count, self.ignore_index = leaf_only, min_count, ignore_index
+        self.group, self.backend = group_name(group), backend
+        self.learn_c, self.momentum = False, float(momentum)
+        loss_step(tree, torch.device("cpu"), (*self._options()[:-1], "torch"), self._weights())  # fail early
+        if learn_c:
+            del self.c
+            self.learn_c, self.log_c = True, nn.Parameter(torch.tensor(math.log(c)))
+        if momentum:
+            self.register_buffer("running_sums", torch.zeros(tree.num_classes, 0, dtype=torch.float64))
+        self._last: dict[str, Tensor] = {}  # a dict, as setting a module's attribute is slow
+
+    @property
+    def curvature(self) -> float | Tensor:
+        return self.log_c.exp() if self.learn_c else self.c
+
+    @property
+    def last_cpcc(self) -> Tensor | None:
+        """The last call's correlation, detached and still on its device."""
+        return self._last["terms"][0].float() if self._last else None
+
+    @property
+    def last_center(self) -> Tensor | None:
+        """The last call's centre term, detached and still on its device."""
+        return self._last["terms"][1].float() if self._last else None
+
+    def forward(self, z: Tensor, y: Tensor) -> Tensor:
+        running = self._running_sums_for(z) if self.momentum else None
+        outputs = weighted_loss(z, y, self.tree, self._options(), self._weights(), running, self.momentum)
+        self._last["terms"] = outputs[1]
+        if running is not None and self.training:
+            running.data.copy_(outputs[-1])
+        return outputs[0]
+
+    def extra_repr(self) -> str:
+        names = "alpha", "beta", "metric", "eps", "leaf_only", "min_count", "momentum"
+        c = self.curvature
+        shown = [f"{name}={getattr(self, name)!r}" for name in names]
+        shown.append(f"c={c.item() if isinstance(c, Tensor) else c:.4g}" + (", learn_c=True" * self.learn_c))
+        return ", ".join([repr(self.tree), *shown])
+
+    def _options(self) -> tuple[Any, ...]:
+        pairs = self.leaf_only, self.min_count, self.ignore_index
+        return self.metric, self.curvature, self.eps, *pairs, self.group, self.backend
+
+    def _weights(self) -> tuple[float, float, float]:
+        alpha = checks.checked_number("alpha", self.alpha)
+        return alpha, -alpha, checks.checked_number("beta", self.beta)
+
+    def _running_sums_for(self, z: Tensor) -> Tensor:
+        """The state, which takes its width from the first batch."""
+        checks.check_matrix("z", z)
+        running, width = self.get_buffer("running_sums"), z.shape[1] + 2
+        device = torch.device("cpu") if lacks_float64(z.device) else z.device
+        if running.shape[1] == 0:
+            with torch.inference_mode(False):
+                self.running_sums = running = running.new_zeros(len(running), width, device=device)
+        elif running.shape[1] != width:
+            raise ValueError(f"z has {z.shape[1]} columns, but the running sums have {running.shape[1] - 2}")
+        elif running.device != device:
+            self.running_sums = running = running.to(device)
+        return running
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "HypStructureLoss":
+        """`.to()` and `.half()` move the running sums but leave them float64."""
+        running = self._buffers.pop("running_sums", None)
+        super()._apply(fn, recurse)
+        if running is not None:
+            device = fn(running.new_empty(0, dtype=torch.float32)).device
+            self._buffers["running_sums"] = running if lacks_float64(device) else running.to(device)
+        return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *args: Any) -> None:
+        saved = state_dict.get(prefix + "running_sums")
+        if self.momentum and saved is not None:
+            running = self.get_buffer("running_sums")
+            if running.shape[1:] != saved.shape[1:]:
+                self.running_sums = running.new_zeros(len(running), saved.shape[1])
+        super()._load_from_state_dict(state_dict, prefix, *args)
