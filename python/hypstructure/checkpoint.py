@@ -17,7 +17,7 @@ FORMAT = "hypstructure-run"
 VERSION = 1
 
 # A run, its data and its tree may move: data and tree are compared by content.
-_LOCATIONS = ("out", "data", "tree", "tree_format", "tree_columns")
+_LOCATIONS = ("out", "data", "tree")
 
 
 @dataclass

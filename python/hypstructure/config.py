@@ -45,8 +45,6 @@ class Config:
     dropout: float = _option(MODEL, "dropout on the input of mlp", 0.2, least=0)
 
     subset: bool = _option(DATA, "leave out class folders that the tree lacks, as imagenet100 does")
-    tree_format: str | None = _option(DATA, "the tree file's format, if it cannot be told", None)
-    tree_columns: str | None = _option(DATA, "a tree table's columns, top rank first, with commas", None)
     image_size: int = _option(DATA, "side of the model's input", least=0)
     preload_size: int = _option(
         DATA, "hold images on the device at this side; 0 reads them as needed", least=0

@@ -83,6 +83,13 @@ def output_width(backbone: Any) -> int:
     return getattr(backbone, "head_hidden_size", backbone.num_features)
 
 
+def use_small_stem(resnet: Any) -> None:
+    """Replace the strided 7×7 convolution and the pooling by one 3×3 convolution."""
+    resnet.conv1 = nn.Conv2d(3, resnet.conv1.out_channels, 3, padding=1, bias=False)
+    nn.init.kaiming_normal_(resnet.conv1.weight, mode="fan_out", nonlinearity="relu")
+    resnet.maxpool = nn.Identity()
+
+
 def _image_encoder(config: Config, download: bool) -> tuple[nn.Sequential, int]:
     backbone = create_backbone(config.model)
     published = backbone.pretrained_cfg
@@ -98,9 +105,7 @@ def _image_encoder(config: Config, download: bool) -> tuple[nn.Sequential, int]:
         backbone = create_backbone(config.model, **options)
 
     if is_resnet and not config.pretrained and config.image_size <= SMALL_IMAGE:
-        backbone.conv1 = nn.Conv2d(3, backbone.conv1.out_channels, 3, padding=1, bias=False)
-        nn.init.kaiming_normal_(backbone.conv1.weight, mode="fan_out", nonlinearity="relu")
-        backbone.maxpool = nn.Identity()
+        use_small_stem(backbone)
     if config.tune == "last":
         _freeze_all_but_last_stage(backbone, config.model)
 

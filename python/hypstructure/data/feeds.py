@@ -25,7 +25,7 @@ class Feed(ABC):
 
     @abstractmethod
     def batches(self, indices: Sequence[Tensor], training: bool) -> Iterator[Tensor]:
-        """A batch per tensor of row indices. For training it is augmented, with its views one after another."""
+        """A batch per tensor of row indices. For training it is augmented, and holds view after view."""
 
     @torch.no_grad()
     def through(self, module: nn.Module, label: str | None = None) -> Tensor:

@@ -92,7 +92,7 @@ def _test_paths(candidates: list[Path], classes: list[str], allow_others: bool) 
 
 
 def _split(root: Path, by_class: list[list[str]]) -> Split:
-    labels = torch.tensor([len(paths) for paths in by_class]).repeat_interleave()
+    labels = torch.repeat_interleave(torch.tensor([len(paths) for paths in by_class]))
     return Split(ImageFiles(root, [path for paths in by_class for path in paths]), labels)
 
 

@@ -13,20 +13,15 @@ from ..data.dataset import few
 
 def open_labelled_data(options: Mapping[str, Any]) -> tuple[Dataset, LabelTree]:
     """The dataset that `options` (fields of `Config`) name, and the tree in its label order."""
-    data, columns = options["data"], options.get("tree_columns")
-
-    def read_tree(classes: list[str] | None) -> LabelTree:
-        ranks = [name.strip() for name in columns.split(",")] if columns else None
-        return open_tree(options["tree"], classes, format=options.get("tree_format"), columns=ranks)
-
-    only = read_tree(None).classes if options["subset"] else None
+    data, tree = options["data"], options["tree"]
+    only = open_tree(tree).classes if options["subset"] else None
     dataset = open_dataset(data, options.get("cache_dir", Config.cache_dir), only)
     if len(dataset.classes) < 2:
         raise ValueError(f"{data} has only the class {few(dataset.classes)}; training needs two or more")
     if dataset.named:
-        return dataset, read_tree(dataset.classes)
+        return dataset, open_tree(tree, dataset.classes)
 
-    whole = read_tree(None)
+    whole = open_tree(tree)
     names, numbers = whole.classes, [int(label) for label in dataset.classes]
     if set(dataset.classes) <= set(names):
         return dataset, whole.with_classes(dataset.classes)

@@ -74,8 +74,8 @@ def _opening(checkpoint: Checkpoint, dataset: Dataset, world: World) -> str:
     lines = [
         f"{len(dataset.train.labels):,} training and {len(dataset.test.labels):,} test rows of {inputs}; "
         f"{checkpoint.tree.num_classes:,} classes in a tree of {checkpoint.tree.num_nodes:,} nodes",
-        f"{config.method} + {config.loss}; {'pretrained ' * config.pretrained}{config.model}, dimension {config.dim}; "
-        f"batch {config.batch_size}, {config.optimizer} {config.lr}; "
+        f"{config.method} + {config.loss}; {'pretrained ' * config.pretrained}{config.model}, "
+        f"dimension {config.dim}; batch {config.batch_size}, {config.optimizer} {config.lr}; "
         f"{world.size} x {world.device.type}, {str(world.dtype).removeprefix('torch.')}",
     ]
     if checkpoint.history:

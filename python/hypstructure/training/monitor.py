@@ -68,7 +68,11 @@ class EpochMonitor:
         return entry | {"c": float(self._geometry()["c"])}
 
     def _geometry(self) -> dict[str, Any]:
-        return {"c": 1.0}
+        """The ball that the regulariser works in; without one, the paper's."""
+        if self._regulariser is None:
+            return {"c": 1.0}
+        c = self._regulariser.curvature
+        return {"c": c.detach() if isinstance(c, Tensor) else c, "eps": self._regulariser.eps}
 
     def _read(self) -> None:
         names = list(self._unread[0])
@@ -105,6 +109,6 @@ def describe(entry: dict[str, Any], epochs: int) -> str:
     values = "  ".join(f"{name} {entry[name]:.3f}" for name in shown if name in entry)
     left = tqdm.format_interval(entry["seconds"] * (epochs - entry["epoch"]))
     return (
-        f"epoch {entry['epoch']:>{len(str(epochs))}}/{epochs}  {values}  clipped {entry['clipped_share']:.0%}  "
-        f"single {entry['single_row_classes']:.1f}  {left} left"
+        f"epoch {entry['epoch']:>{len(str(epochs))}}/{epochs}  {values}  "
+        f"clipped {entry['clipped_share']:.0%}  single {entry['single_row_classes']:.1f}  {left} left"
     )

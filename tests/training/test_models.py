@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import timm
+import torch
+
+from hypstructure.data import feeds
+from hypstructure.models import Network
+from hypstructure.runs import Run
+from hypstructure.training import configure, train
+
+
+@pytest.fixture
+def weights(tmp_path):
+    torch.manual_seed(1)
+    torch.save(timm.create_model("test_resnet", zero_init_last=False).state_dict(), tmp_path / "weights.pth")
+    return tmp_path / "weights.pth"
+
+
+def test_defaults_suit_the_data(photos, options, write_images, tmp_path):
+    small = configure(data=photos, **options)
+    assert (small.model, small.image_size, small.preload_size, small.batch_size) == ("resnet18", 16, 16, 32)
+    assert Network(small, 4, None).encoder[1].conv1.kernel_size == (3, 3)
+
+    tuned = configure(data=photos, model="timm/resnet18.a1_in1k", **options)
+    assert (tuned.pretrained, tuned.image_size, tuned.preload_size) == (True, 96, 16)
+    assert tuned.lr < small.lr
+
+    write_images(tmp_path / "large", 2, size=(240, 300))
+    large = configure(data=tmp_path / "large", **options)
+    assert (large.image_size, large.preload_size) == (224, 0)
+    assert Network(large, 4, None).encoder[1].conv1.kernel_size == (7, 7)
+
+
+@pytest.mark.parametrize("model", ["test_resnet", "test_vit", "test_efficientnet", "test_convnext"])
+def test_any_timm_model_gives_the_dimension_asked_for(image_config, model):
+    network = Network(image_config(model=model, dim=24, image_size=32), 4, None)
+    assert network(torch.rand(2, 3, 32, 32)).shape == (2, 24)
+
+
+@pytest.mark.parametrize("preload_size", [16, 0])
+def test_images_are_learned_and_embedded_as_in_training(image_config, photos, preload_size):
+    run = Run.open(train(image_config(epochs=15, lr=0.05, preload_size=preload_size)).path)
+    features, labels, logits = run.embed("test")
+    assert (logits.argmax(dim=1) == labels).double().mean() == run.history[-1]["test_accuracy"] == 1
+    assert torch.equal(run.embed_ood(photos / "test"), features)
+
+
+def test_only_the_last_stage_is_tuned(image_config, weights):
+    start = torch.load(weights, weights_only=True)
+    backbone = train(image_config(weights=weights, tune="last", image_size=32)).network.encoder[1]
+    moved = {
+        key.split(".")[0] for key, value in backbone.named_parameters() if not torch.equal(value, start[key])
+    }
+    assert moved == {"layer4"}
+
+
+def test_frozen_features_are_computed_once_and_never_stale(
+    image_config, weights, tmp_path, photos, monkeypatch
+):
+    frozen = {"weights": weights, "tune": "none", "dim": 8, "hidden": 16}
+    first = train(image_config(**frozen))
+    start = torch.load(weights, weights_only=True)
+    assert all(torch.equal(value, start[key]) for key, value in first.network.frozen[1].state_dict().items())
+
+    with monkeypatch.context() as patch:
+        patch.setattr(feeds, "decode", None)  # reading images would now fail
+        second = train(image_config(out=tmp_path / "second", **frozen))
+    assert second.history[-1]["loss"] == first.history[-1]["loss"]
+
+    train(image_config(out=tmp_path / "third", image_size=32, **frozen))
+    assert len(list((tmp_path / "cache" / "features").iterdir())) == 4
+    (photos / "test" / "cat" / "0.png").unlink()
+    weights.unlink()
+    assert Run.open(first.path).embed("test").features.shape == (11, 8)
+
+
+def test_ood_sets_must_be_of_the_runs_kind(feature_config, arrays, photos, tmp_path):
+    run = train(feature_config(loss="supcon"))
+    np.savez(tmp_path / "same.npz", x=arrays["test_x"])
+    np.savez(tmp_path / "narrow.npz", x=arrays["test_x"][:, :5])
+    features, _, logits = run.embed("test")
+    assert logits is None
+    assert torch.equal(run.embed_ood(tmp_path / "same.npz"), features)
+    for data, message in [
+        ("narrow.npz", "5 columns"),
+        ("photos", "trained on features"),
+        ("features.npz", "lacks 'x'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            run.embed_ood(tmp_path / data)
+
+
+def test_constant_columns_are_harmless(feature_config, arrays):
+    arrays["train_x"][:, :2] = [0, 0.1]
+    run = train(feature_config())
+    assert run.network.encoder[0].std[:2].tolist() == [1, 1]
+    assert run.embed("test").features.abs().max() < 100

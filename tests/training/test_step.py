@@ -1,0 +1,87 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from hypstructure.models import Network
+from hypstructure.training import train
+from hypstructure.training.optimiser import learning_rate
+from hypstructure.training.step import Objective, make_regulariser, supcon_loss
+from hypstructure.world import World
+from hypstructure_ext import LabelTree, hyp_center, hyp_cpcc
+
+CPU = World.alone("float32", "cpu")
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_supcon_is_its_definition(seed):
+    torch.manual_seed(seed)
+    projections, y = torch.randn(7, 2, 5, dtype=torch.float64), torch.randint(4, (7,))
+    rows = [
+        (view / view.norm(), label) for views, label in zip(projections, y, strict=True) for view in views
+    ]
+    losses = []
+    for anchor, label in rows:
+        others = [(math.exp(anchor @ row / 0.1), same == label) for row, same in rows if row is not anchor]
+        total = sum(score for score, _ in others)
+        logs = [math.log(score / total) for score, is_positive in others if is_positive]
+        losses.append(-sum(logs) / len(logs))
+    assert supcon_loss(projections, y, 0.1).item() == pytest.approx(sum(losses) / 14 * 0.1 / 0.07)
+
+
+@pytest.mark.parametrize("loss", ["ce", "supcon"])
+def test_the_objective_is_algorithm_1_on_the_first_view(feature_config, tree_file, loss):
+    config = feature_config(model="plain-mlp", loss=loss, alpha=0.7, beta=0.3, c=0.5)
+    tree, network = LabelTree.load(tree_file), Network(config, 4, 12)
+    x, y = torch.randn(config.views * 10, 12), torch.arange(10) % 4
+    step = Objective(network, make_regulariser(config, tree, CPU), config, CPU)(x, y)
+
+    z = network(x)
+    outputs = network.head(z)
+    task = (
+        F.cross_entropy(outputs, y) if loss == "ce" else supcon_loss(torch.stack(outputs.chunk(2), 1), y, 0.1)
+    )
+    expected = task + 0.7 * (1 - hyp_cpcc(z[:10], y, tree, c=0.5)) + 0.3 * hyp_center(z[:10], c=0.5)
+    torch.testing.assert_close(step.loss, expected)
+
+
+def test_schedules(feature_config):
+    cosine = feature_config(epochs=100, lr=0.5, warmup_epochs=10)
+    assert learning_rate(cosine, 0, 4) == pytest.approx(0.5 / 40)
+    assert learning_rate(cosine, 200, 4) == pytest.approx(0.25)
+    assert 0 < learning_rate(cosine, 399, 4) < 1e-5
+    steps = replace(cosine, schedule="step", step_epochs=60, warmup_epochs=0, lr=0.1)
+    assert [learning_rate(steps, step, 4) for step in (0, 239, 240, 480)] == pytest.approx(
+        [0.1, 0.1, 0.02, 0.004]
+    )
+
+
+@pytest.mark.parametrize("method", ["l2", "hyp", "stable"])
+def test_a_regulariser_pulls_the_features_towards_the_tree(feature_config, tmp_path, method):
+    settings = {"epochs": 20, "model": "plain-mlp", "leaf_only": True}
+    flat = train(feature_config(method="flat", out=tmp_path / "flat", **settings)).history[-1]
+    pulled = train(feature_config(method=method, **settings)).history[-1]
+    assert pulled["test_cpcc_leaves"] > flat["test_cpcc_leaves"] + 0.2
+    assert min(pulled["test_accuracy"], flat["test_accuracy"]) > 0.9
+
+
+def test_the_curvature_is_learned(feature_config):
+    history = train(feature_config(learn_c=True, c=0.1)).history
+    assert history[0]["c"] != history[-1]["c"]
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_learns(feature_config, precision):
+    assert train(feature_config(precision=precision, epochs=10)).history[-1]["test_accuracy"] > 0.9
+
+
+def test_values_are_read_from_the_device_only_now_and_then(feature_config, monkeypatch):
+    reads = []
+    for name in ("item", "tolist", "__bool__", "__float__"):
+        original = getattr(torch.Tensor, name)
+        monkeypatch.setattr(torch.Tensor, name, lambda self, f=original: reads.append(1) or f(self))
+    history = train(feature_config(method="flat", batch_size=2, epochs=1, lr=1e-3)).history
+    assert len(history) == 1
+    assert len(reads) < 80 / 2  # the epoch has 80 steps
