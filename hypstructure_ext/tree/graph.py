@@ -51,9 +51,9 @@ class Graph:
             value = float(length)
         except (TypeError, ValueError, OverflowError):
             value = math.nan
-        if not 0 <= value < math.inf:
+        if not 0 <= value <= 1e30:  # sums of squared distances stay finite
             edge = f"{self.names[parent]!r} -> {self.names[child]!r}"
-            raise ValueError(f"the edge {edge} has length {length!r:.40}; it must be a finite number >= 0")
+            raise ValueError(f"the edge {edge} has length {length!r:.40}, not a number from 0 to 1e30")
         self.edges[parent, child] = min(value, self.edges.get((parent, child), value))
 
     def add_edges(self, edges: Iterable[Any]) -> None:

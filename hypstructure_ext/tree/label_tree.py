@@ -22,7 +22,7 @@ from . import storage
 from .graph import Graph
 from .interop import graph_of_linkage, graph_of_networkx
 from .layout import Layout, lay_out
-from .names import NameIndex, listed, name_of
+from .names import NameIndex, class_list, listed, name_of
 from .tables import TreeTables, sum_from_root
 
 _BUILTIN = Path(__file__).parent / "data"
@@ -125,13 +125,11 @@ class LabelTree:
         sheet    the workbook's sheet
         missing  cell values that mean a blank, such as ["NA"]
         """
-        from .readers import read_file
+        from .readers import Request, read_file
 
-        return cls(
-            *read_file(
-                path, classes, format=format, columns=columns, header=header, sheet=sheet, missing=missing
-            )
-        )
+        names = None if classes is None else _class_names(classes)
+        request = Request(names, format, columns, header, sheet, missing)
+        return cls(read_file(Path(path).expanduser(), request), request.notes)
 
     @classmethod
     def from_networkx(
@@ -197,9 +195,7 @@ class LabelTree:
 
     def with_classes(self, names: Iterable[Any] | str | PathLike[str]) -> LabelTree:
         """This hierarchy with label i at `names[i]`, such as a dataset's `classes`, and cut down to those."""
-        from .readers import read_classes
-
-        return type(self)(self._layout.with_classes(read_classes(names)))
+        return type(self)(self._layout.with_classes(_class_names(names)))
 
     def labels(self, names: Iterable[Any]) -> Tensor:
         """The label index of each class name."""
@@ -277,6 +273,14 @@ class LabelTree:
         return (
             f"LabelTree({self.num_classes} classes [{first}], {self.num_nodes} nodes, height {self.height})"
         )
+
+
+def _class_names(classes: Iterable[Any] | str | PathLike[str]) -> list[str]:
+    if isinstance(classes, (str, PathLike)):
+        from .readers import read_classes
+
+        return read_classes(Path(classes).expanduser())
+    return class_list(classes)
 
 
 def _read_only(values: Sequence[float]) -> np.ndarray:

@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Sequence
-from os import PathLike
 from pathlib import Path
-from typing import Any
 
 from .. import storage
 from ..graph import Graph
 from ..layout import Layout, lay_out
-from ..names import class_list, listed
+from ..names import class_list
 from .delimited import read_delimited, without_comments
 from .documents import parse_json, parse_yaml
 from .folder import blaming, read_folder
 from .newick import read_newick
-from .request import FORMATS, Request, read_text
+from .request import SYNTAXES, Request, read_text
 from .structured import read_document
 from .workbook import read_workbook
 
@@ -27,64 +24,28 @@ _SYNTAX_BY_SUFFIX = {
     **dict.fromkeys((".csv", ".tsv"), "csv"),
     ".json": "json",
 }
-_SYNTAXES = ("csv", "json", "yaml", "xlsx")
-_NOT_READ = (
-    ".xls",
-    ".ods",
-    ".numbers",
-    ".pkl",
-    ".pickle",
-    ".pt",
-    ".pth",
-    ".npy",
-    ".npz",
-    ".xml",
-    ".nex",
-    ".nexus",
-)
+_NOT_READ = {".xls", ".ods", ".pkl", ".pickle", ".pt", ".pth", ".npy", ".npz", ".xml", ".gz", ".zip"}
 _JSON_START = re.compile(r'\s*(\{\s*["}]|\[\s*[\[{"\]])')
 _NEWICK_START = re.compile(r"\s*(\[[^\]]*\]\s*)*\(")
 
 
-def read_file(
-    path: str | PathLike[str],
-    classes: Iterable[Any] | str | PathLike[str] | None,
-    *,
-    format: str | None,
-    columns: Sequence[str | int] | None,
-    header: bool | None,
-    sheet: str | None,
-    missing: Sequence[str] | None,
-) -> tuple[Layout, list[str]]:
-    """The hierarchy, and notes on how it was read."""
-    if format is not None and format not in (*FORMATS, *_SYNTAXES):
-        raise ValueError(f"format must be one of {', '.join((*FORMATS, *_SYNTAXES))}; got {format!r}")
-    request = Request(
-        classes=None if classes is None else read_classes(classes),
-        format=None if format in _SYNTAXES else format,
-        columns=None if columns is None else listed(columns, "columns"),
-        header=header,
-        sheet=sheet,
-        missing=None if missing is None else listed(missing, "missing"),
-    )
-    if request.columns is not None and not (
-        request.columns and all(isinstance(key, (str, int)) for key in request.columns)
-    ):
-        raise ValueError(f"columns must list headings or positions from 0, got {columns!r}")
-    path = Path(path).expanduser()
+def read_file(path: Path, request: Request) -> Layout:
+    """Leaves in `request.notes` how the file was read."""
+    syntax = _SYNTAX_BY_SUFFIX.get(path.suffix.lower())
+    if request.format in (*SYNTAXES, "newick"):
+        syntax, request.format = request.format, None
+    has_classes = request.classes is not None
     with blaming(path):
-        syntax = format if format in (*_SYNTAXES, "newick") else _SYNTAX_BY_SUFFIX.get(path.suffix.lower())
-        graph = _read(path, syntax, request)
-        if isinstance(graph, Layout):
-            return graph if request.classes is None else graph.with_classes(request.classes), [
-                "a saved LabelTree"
-            ]
-        _check_names(graph)
-        if classes is not None:
+        found = _read(path, syntax, request)
+        if isinstance(found, Layout):
+            request.notes.append("a saved LabelTree")
+            return found if request.classes is None else found.with_classes(request.classes)
+        _check_names(found)
+        if has_classes:
             request.notes.append("labels follow the classes given")
-        elif request.classes is None and graph.classes is None:
+        elif request.classes is None and found.classes is None:
             request.notes.append("labels are the leaves, sorted by name")
-        return lay_out(graph, *graph.choose(request.classes)), request.notes
+        return lay_out(found, *found.choose(request.classes))
 
 
 def read_saved(path: Path) -> Layout:
@@ -92,11 +53,8 @@ def read_saved(path: Path) -> Layout:
         return storage.from_dict(parse_json(read_text(path), verbatim=False))
 
 
-def read_classes(classes: Iterable[Any] | str | PathLike[str]) -> list[str]:
-    """Class names as given, or from a file with one a line, or from a folder of class folders."""
-    if not isinstance(classes, (str, PathLike)):
-        return class_list(classes)
-    path = Path(classes).expanduser()
+def read_classes(path: Path) -> list[str]:
+    """Class names from a folder of class folders, from JSON, or from a file with one a line."""
     if path.is_dir():
         return sorted(entry.name for entry in path.iterdir() if entry.is_dir())
     with blaming(path):
@@ -118,7 +76,7 @@ def _read(path: Path, syntax: str | None, request: Request) -> Graph | Layout:
         raise ValueError(f"{path.suffix} files are not read: save it as CSV, xlsx, JSON, YAML or Newick")
     text = read_text(path)
     if syntax == "yaml":
-        return read_document(parse_yaml(text), request)
+        return read_document(parse_yaml(re.sub(r"(?m)^```.*", "", text)), request)
     bare = without_comments(text)
     if syntax == "json" or (syntax is None and _JSON_START.match(bare)):
         if f'"{storage.FORMAT}"' in bare and storage.is_stored_tree(

@@ -8,12 +8,14 @@ from statistics import mode
 
 from ..graph import Graph
 from ..names import some
+from .headings import is_heading
 from .request import EDGE_FORMATS, Request
-from .table import Row, Table, make_table
+from .table import Row, Table, is_number, make_table
 from .tabular import read_table
 
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", ",": "commas", "|": "bars"}  # the first wins a tie
-_COMMENT = re.compile(r"^[ \t]*(#(?![,;]\S)|//|% |```|sep=.$).*", re.MULTILINE)  # "#," heads a column
+# "#," heads a column, and #N/A and #REF! are a spreadsheet's cells.
+_COMMENT = re.compile(r"^[ \t]*(#(?![,;]\S|N/A|[A-Z/0]+!)|//|% |```|sep=.$).*", re.MULTILINE)
 _QUOTED = re.compile(r'"[^"]*"')
 _TRAILING_COMMENT = re.compile(r" # .*")
 _NETWORKX_DATA = re.compile(r"\{(?:[^{}\n]*'(?:weight|length)': (?:np\.\w+\()?([-+.\w]+))?[^{}\n]*\}$", re.M)
@@ -28,7 +30,7 @@ def without_comments(text: str) -> str:
 
 def read_delimited(text: str, request: Request) -> Graph:
     """`text` has its comments blanked."""
-    if text.rstrip().endswith(("{}", "}")) and ("'weight': " in text or "{}" in text or "'length': " in text):
+    if text.rstrip().endswith("}") and ("{}" in text or "{'" in text):
         text = _NETWORKX_DATA.sub(lambda match: match[1] or "1", text)
     lines = text.replace(" -> ", "\t").split("\n")
     filled = [line for line in lines if line.strip()]
@@ -46,25 +48,33 @@ def read_delimited(text: str, request: Request) -> Graph:
 
 
 def _separator(sample: list[str], has_paths: bool) -> str | None:
-    """The separator that most lines have. Among paths, "Food, Drink > Tea" has none."""
-    bare = [_QUOTED.sub("x", line) for line in sample]
-    counts = {}
-    for separator in _SEPARATORS:
-        pattern = re.compile(re.escape(separator) + ("(?! )" if has_paths and separator != "\t" else ""))
-        counts[separator] = sum(bool(pattern.search(line.rstrip("\t "))) for line in bare)
+    """The separator that most lines have."""
+    bare = [_QUOTED.sub(lambda match: ">" if ">" in match[0] else "x", line.rstrip()) for line in sample]
+    counts = {mark: sum(mark in line for line in bare) for mark in _SEPARATORS}
+    if has_paths:
+        counts = {mark: n for mark, n in counts.items() if mark == "\t" or _sets_paths_apart(bare, mark)}
     best = max(counts, key=counts.__getitem__)
-    return best if counts[best] > len(sample) * (2 / 3 if has_paths else 1 / 3) else None
+    return best if 3 * counts[best] > len(sample) else None
+
+
+def _sets_paths_apart(lines: list[str], mark: str) -> bool:
+    """In "7,Food > Tea" the comma separates cells. In "Food, Drink > Tea" it is part of a name."""
+    rows = [[cell.strip() for cell in line.split(mark)] for line in lines]
+    if any(len(row) > 1 and all(map(is_heading, filter(None, row))) for row in rows[:3]):
+        return True
+    rows = [row for row in rows if any(">" in cell for cell in row)]
+    if len(set(map(len, rows))) != 1:
+        return False
+    others = [cells for cells in zip(*rows, strict=True) if not any(">" in cell for cell in cells)]
+    return len(others) == len(rows[0]) - 1 and any(
+        not any(cells) or all(map(is_number, cells)) or len(set(cells)) == len(cells) > 2 for cells in others
+    )
 
 
 def _has_slashed_paths(sample: list[str]) -> bool:
-    """ "animal/big cat" is a path; "/m/01 /m/02" and "a/b a/c" are edges."""
+    """The line "animal/big cat" is a path; "/m/01 /m/02" and "animal AC/DC" are edges."""
     slashed = [line.split() for line in sample if "/" in line]
-    pairs = sum(len(words) == 2 and all("/" in word for word in words) for words in slashed)
-    return (
-        2 * len(slashed) > len(sample)
-        and any(len(words) != 2 for words in slashed)
-        and not pairs > len(slashed) / 2
-    )
+    return 2 * len(slashed) > len(sample) and len({len(words) for words in slashed} - {2, 3}) > 0
 
 
 def _split(lines: list[str], separator: str) -> list[Row]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .request import clean
 
-MAX_YAML_DEPTH = 1000
+MAX_YAML_DEPTH = 800
 
 
 class Pairs:
@@ -46,8 +46,9 @@ def _compose(yaml: Any, text: str) -> Any:
     """Works from the parser's events, because PyYAML's own loaders recurse and drop repeated keys."""
     stack: list[tuple[Any, list[Any]]] = [(None, [])]
     anchors: dict[str, Any] = {}
+    value: Any
     for event in yaml.parse(text, Loader=getattr(yaml, "CBaseLoader", yaml.BaseLoader)):
-        line, value = event.start_mark.line + 1, None
+        line = event.start_mark.line + 1
         if isinstance(event, yaml.CollectionStartEvent):
             stack.append((event, []))
             if len(stack) > MAX_YAML_DEPTH:

@@ -31,7 +31,7 @@ CLASS = Words("class cls label fine leaf species target y classid")
 COARSE = Words("coarse super superclass supercategory supergroup top main kingdom domain grandparent")
 FINE = Words("fine sub subclass subcategory subgroup subtype leaf species breed")
 RANK = Words(
-    "level lvl l rank tier class classes cls category cat group type label mid middle medium phylum "
+    "level lvl l rank tier class classes cls category group type label mid middle medium phylum "
     "division order suborder superfamily family subfamily tribe genus subspecies taxon clade department "
     "section manufacturer make model variant product item"
 )
@@ -42,6 +42,10 @@ NOT_A_RANK = Words(
 )
 _OTHER = Words("edge branch of common scientific lineage hierarchy taxonomy full column col")
 _ALL = (PARENT, CHILD, EDGE_END, LENGTH, NAME, NUMBER, CODE, COARSE, FINE, RANK, NOT_A_RANK, _OTHER)
+_RANK_ORDER = (
+    *("coarse", "domain", "kingdom", "phylum", "superclass", "order", "mid", "middle", "family"),
+    *("subfamily", "tribe", "genus", "species", "subspecies", "fine"),
+)
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[^\W\d_][^\W\d_A-Z]*")
 
 
@@ -51,9 +55,15 @@ def words_of(heading: str) -> list[str]:
 
 
 def is_heading(cell: str) -> bool:
-    """Made of known words, or a bare number as pandas writes."""
     words = words_of(cell)
-    return all(any(word in group for group in _ALL) for word in words) if words else cell.isdigit()
+    return bool(words) and all(any(word in group for group in _ALL) for word in words)
+
+
+def rank_number(heading: str) -> int | None:
+    """Where a rank stands among its kind, if its heading says so: "level 2", "family", "coarse"."""
+    if digits := re.findall(r"[0-9]{1,4}", heading):
+        return int(digits[-1])
+    return next((_RANK_ORDER.index(word) for word in words_of(heading) if word in _RANK_ORDER), None)
 
 
 def names_a_rank(heading: str) -> bool:

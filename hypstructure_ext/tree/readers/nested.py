@@ -58,12 +58,15 @@ class _Walk:
         self.graph = Graph()
         self.numbers: dict[str, list[tuple[int, str]]] = {}  # by key; under "", bare ones as in {"cat": 3}
         self.pending: list[tuple[int | None, str | None, Any]] = []  # (parent, key, value), last first
-        self.expanded: set[tuple[int | None, int]] = set()
+        self.seen: set[tuple[int | None, str | None, int]] = set()
 
     def run(self, document: Any) -> None:
         self.pending.append((None, None, document))
         while self.pending:
             parent, key, value = self.pending.pop()
+            if (parent, key, id(value)) in self.seen:  # YAML's aliases can repeat a branch without end
+                continue
+            self.seen.add((parent, key, id(value)))
             if is_record(value):
                 self._record(parent, key, value)
             elif key is not None:
@@ -78,12 +81,10 @@ class _Walk:
                 self._node(parent, name_of(value))
 
     def _expand(self, parent: int | None, value: list[Any] | Pairs) -> None:
-        if (parent, id(value)) not in self.expanded:  # YAML's aliases can repeat a branch exponentially often
-            self.expanded.add((parent, id(value)))
-            if isinstance(value, list) and any(isinstance(item, list) for item in value):
-                raise ValueError(f"a list {self._under(parent)} holds another list, which has no name")
-            items = value.items if isinstance(value, Pairs) else [(None, item) for item in value]
-            self.pending += [(parent, key, item) for key, item in reversed(items)]
+        if isinstance(value, list) and any(isinstance(item, list) for item in value):
+            raise ValueError(f"a list {self._under(parent)} holds another list, which has no name")
+        items = value.items if isinstance(value, Pairs) else [(None, item) for item in value]
+        self.pending += [(parent, key, item) for key, item in reversed(items)]
 
     def _under(self, parent: int | None) -> str:
         return "at the top" if parent is None else f"under {self.graph.names[parent]!r}"
@@ -105,11 +106,9 @@ class _Walk:
             self.pending += [(None, None, branch) for branch in branches]
             return
         length = next((fields[field] for field in _LENGTH_KEYS if field in fields), None)
-        above = (
-            next((fields[field] for field in _PARENT_KEYS if fields.get(field)), []) if parent is None else []
-        )
+        above: Any = next((fields[field] for field in _PARENT_KEYS if fields.get(field)), [])
         node = self._node(parent, key or next(iter(names), ""), length)
-        for name in above if isinstance(above, list) else [above]:
+        for name in [] if parent is not None else above if isinstance(above, list) else [above]:
             if not isinstance(name, str):
                 raise ValueError(f"the parent of {self.graph.names[node]!r} must be a name")
             self._node(self.graph.named(clean(name)), self.graph.names[node], length)
@@ -136,21 +135,18 @@ class _Walk:
         return branches
 
     def order_classes(self, request: Request) -> None:
-        bare = self.numbers.get("", [])
-        if (
-            bare
-            and request.format is None
-            and not (numbered_classes(self.graph, bare) and is_consecutive(number for _, number in bare))
-        ):
-            raise ValueError(
-                f"the number beside {self.graph.names[bare[0][0]]!r} is not one of a run of labels: write "
-                'lengths as {"name": ..., "length": ...}, or pass format="nested" to ignore such numbers'
-            )
-        for key in ("", *_NUMBER_KEYS) if request.classes is None else ():
+        for key in ("", *_NUMBER_KEYS):
             numbers = self.numbers.get(key, [])
-            classes = numbered_classes(self.graph, numbers)
-            if classes and (key or is_consecutive(number for _, number in numbers)):
-                if key != "id" or set(classes) >= set(self.graph.leaves()):
-                    self.graph.classes = classes
-                    request.notes.append(f"labels follow {key or 'the numbers'!r}")
-                    return
+            classes = numbered_classes(self.graph, numbers, key)
+            if numbers and not key and not (classes and is_consecutive(number for _, number in numbers)):
+                if request.format is None:
+                    raise ValueError(
+                        f"the number beside {self.graph.names[numbers[0][0]]!r} is not one of a run of "
+                        'labels: write lengths as {"name": ..., "length": ...}, or pass format="nested" '
+                        "to ignore such numbers"
+                    )
+            elif classes and (key != "id" or set(classes).issuperset(self.graph.leaves())):
+                self.graph.classes = classes
+                if request.classes is None:
+                    request.notes.append(f"labels follow the numbers{f' in {key!r}' * bool(key)}")
+                return

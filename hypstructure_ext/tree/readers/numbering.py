@@ -8,10 +8,10 @@ from ..graph import Graph
 from ..names import is_whole_number
 from . import headings
 from .request import Request
-from .table import Column
+from .table import Column, Table
 
 
-def numbered_classes(graph: Graph, numbers: Iterable[tuple[int, str]]) -> list[int] | None:
+def numbered_classes(graph: Graph, numbers: Iterable[tuple[int, str]], heading: str) -> list[int] | None:
     """The classes in the order of their (node, number) pairs, or None unless those match one to one."""
     pairs = {(node, number) for node, number in numbers if number}
     if not pairs or not all(is_whole_number(number) for _, number in pairs):
@@ -20,7 +20,8 @@ def numbered_classes(graph: Graph, numbers: Iterable[tuple[int, str]]) -> list[i
     if not values or len(set(values.values())) != sum(int(number) >= 0 for _, number in pairs):
         return None
     leaves, below_roots = set(graph.leaves()), {child for _, child in graph.edges}
-    if values.keys() >= below_roots:  # the numbers identify nodes
+    numbers_every_node = values.keys() == below_roots or len(values) == len(graph.names)
+    if numbers_every_node and not headings.CLASS.occur_in(heading):
         values = {node: value for node, value in values.items() if node in leaves}
     return sorted(values, key=values.__getitem__)
 
@@ -28,6 +29,15 @@ def numbered_classes(graph: Graph, numbers: Iterable[tuple[int, str]]) -> list[i
 def is_consecutive(numbers: Iterable[str]) -> bool:
     values = {int(number) for number in numbers if is_whole_number(number)} - {-1}
     return bool(values) and min(values) <= 1 and max(values) - min(values) == len(values) - 1
+
+
+def check_numbers(table: Table, request: Request) -> None:
+    """One slip in a column of labels must not turn it into a column of names."""
+    for column in table.columns if request.classes is None else ():
+        if headings.words_of(column.heading)[-1:] in (["label"], ["index"]) and column.holds_mostly_numbers():
+            for line, cell in zip(table.lines, column.cells, strict=True):
+                if cell and not is_whole_number(cell):
+                    raise ValueError(f"line {line} has {cell!r:.40} among the whole numbers of {column}")
 
 
 def order_by_column(
@@ -42,7 +52,7 @@ def order_by_column(
             continue
         rows = [(node, cell) for node, cell in zip(nodes, column.cells, strict=True) if node is not None]
         says_class = headings.CLASS.occur_in(column.heading) and not headings.COARSE.occur_in(column.heading)
-        if classes := numbered_classes(graph, rows):
+        if classes := numbered_classes(graph, rows, column.heading):
             found.setdefault((is_consecutive(column.cells), says_class), []).append((column, classes))
         elif headings.words_of(column.heading) == ["label"]:
             raise ValueError(
@@ -50,6 +60,11 @@ def order_by_column(
             )
     if found:
         (column, graph.classes), *rivals = found[max(found)]
+        unnumbered = set(graph.leaves()).difference(graph.classes)
+        if unnumbered and not (is_consecutive(column.cells) and headings.CLASS.occur_in(column.heading)):
+            raise ValueError(
+                f"{graph.names[min(unnumbered)]!r} has no number in {column}: add it, or pass classes"
+            )
         for rival, classes in rivals:
             if classes != graph.classes:
                 raise ValueError(f"{column} and {rival} number the classes differently: pass classes")

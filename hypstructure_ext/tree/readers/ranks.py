@@ -18,7 +18,7 @@ def read_ranks(table: Table, columns: list[Column], request: Request) -> Graph:
     if _is_fine_first(columns, request):
         columns = columns[::-1]
     if request.columns is None:
-        columns = _untangled(columns)
+        columns = _untangled(columns, request)
         _check_ranks(columns, request)
     request.notes.insert(0, f"ranks {' > '.join(map(str, columns))}")
     rows = _filled_down(table, columns, request)
@@ -96,12 +96,17 @@ def _homonyms(columns: list[Column]) -> int:
     return sum(len(rows) - len({fine for _, fine in rows}) for rows in pairs)
 
 
-def _untangled(columns: list[Column]) -> list[Column]:
+def _untangled(columns: list[Column], request: Request) -> list[Column]:
     """Ranks in no order, such as species, order, family, are put in the order in which they nest."""
     if not all(all(column.cells) and headings.names_a_rank(column.heading) for column in columns):
         return columns
-    by_size = sorted(columns, key=_distinct)
-    return by_size if 4 * _homonyms(by_size) < _homonyms(columns) else columns
+    by_number = {headings.rank_number(column.heading): column for column in columns}
+    if None not in by_number and len(by_number) == len(columns):
+        ordered = [by_number[number] for number in sorted(by_number, key=lambda number: number or 0)]
+        return columns if columns in (ordered, ordered[::-1]) else min(ordered, ordered[::-1], key=_homonyms)
+    if request.format is None and 4 * _homonyms(sorted(columns, key=_distinct)) + 1 < _homonyms(columns):
+        raise _ask_for_columns("the ranks would nest better in another order", columns)
+    return columns
 
 
 def _check_ranks(columns: list[Column], request: Request) -> None:
@@ -130,7 +135,10 @@ def _filled_down(table: Table, columns: list[Column], request: Request) -> list[
     shifted = [rows[index][at] in known_tops for index, at in starts]
     if not starts or (2 * sum(shifted) > len(starts)):  # short paths, aligned at the fine end
         return rows
-    if len(known_tops) == len(tops) and rows[0][0]:
+    # Fine first, a short row is more likely a short path, unless some row is a bare class.
+    is_coarse_first = columns[0].position < columns[-1].position
+    could_repeat = is_coarse_first or any(at == len(columns) - 1 for _, at in starts)
+    if len(known_tops) == len(tops) and rows[0][0] and could_repeat:
         request.notes.append("blank cells at the coarse end repeat the row above")
         for index, at in starts:
             rows[index] = rows[index - 1][:at] + rows[index][at:]

@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from ..names import listed
+
 EDGE_FORMATS = ("edges", "parent-child", "child-parent")
 FORMATS = (*EDGE_FORMATS, "ranks", "paths", "nested", "newick", "folder")
+SYNTAXES = ("csv", "json", "yaml", "xlsx")  # as a format, these stand in for the file's ending
 MAX_BYTES = 512 << 20
 
 
@@ -21,6 +24,16 @@ class Request:
     sheet: str | None = None
     missing: Sequence[str] | None = None
     notes: list[str] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        if self.format not in (None, *FORMATS, *SYNTAXES):
+            raise ValueError(f"format must be one of {', '.join((*FORMATS, *SYNTAXES))}; got {self.format!r}")
+        if self.missing is not None:
+            self.missing = listed(self.missing, "missing")
+        if self.columns is not None:
+            self.columns = listed(self.columns, "columns")
+            if not self.columns or not all(isinstance(key, (str, int)) for key in self.columns):
+                raise ValueError(f"columns must list headings or positions from 0, got {self.columns!r}")
 
 
 def check_size(size: int) -> None:

@@ -11,7 +11,7 @@ from . import headings
 from .documents import Pairs
 from .nested import is_record, read_nested
 from .request import Request, clean
-from .table import MAX_COLUMNS, fold, make_table
+from .table import check_shape, fold, make_table
 from .tabular import read_table
 
 _WRAPPERS = headings.Words("tree hierarchy taxonomy data categories classes labels nodes paths root")
@@ -79,9 +79,10 @@ def _read_edge_document(edges: list[Any], classes: Any, request: Request) -> Gra
 
 def _read_mapping(document: Pairs, request: Request) -> Graph:
     values = [value for _, value in document.items]
-    if request.format == "nested" or is_record(document):
+    is_flat = all(map(_is_cell, values)) and any(values)
+    if request.format == "nested" or (is_record(document) and not is_flat):
         return read_nested(document, request)
-    if all(map(_is_cell, values)) and any(values):  # each name's parent, or each class's path
+    if is_flat:  # each name's parent, or each class's path
         if any(isinstance(value, str) and " > " in value for value in values):
             paths = [
                 (key, [step.strip() for step in _text(value).split(" > ")]) for key, value in document.items
@@ -90,21 +91,29 @@ def _read_mapping(document: Pairs, request: Request) -> Graph:
         rows = [[value, key] for key, value in document.items]
         return _read_rows(rows, replace(request, format=request.format or "edges"))
     if all(isinstance(value, list) and all(map(_is_cell, value)) for value in values):
-        lists = [(key, list(map(_text, value))) for key, value in document.items]
-        mentions = [name for key, names in lists for name in names if name != key]
-        ends_in_keys = all(names[-1:] == [key] for key, names in lists)
-        if request.format == "paths" or ends_in_keys:
-            return _read_keyed_paths(lists, request)
-        keys, firsts = {key for key, _ in lists}, {names[0] for _, names in lists if names}
-        all_roots = keys.isdisjoint(mentions)
-        if (all_roots and 2 * len(firsts) <= len(keys)) or len(set(mentions) - keys) < len(
-            keys - set(mentions)
-        ):
-            raise ValueError(
-                'the lists may hold each key\'s children or its ancestors: pass format="nested" for children, '
-                'or format="paths" for ancestors'
+        lists = [(key, list(map(_text, value))) for key, value in document.items if value]
+        if request.format == "paths" or (lists and _are_paths(lists)):
+            return _read_keyed_paths(
+                [(key, list(map(_text, value))) for key, value in document.items], request
             )
     return read_nested(document, request)
+
+
+def _are_paths(lists: list[tuple[str, list[str]]]) -> bool:
+    """Whether each key lists its path, and not its children. Paths share their first names."""
+    if all(names[-1] == key for key, names in lists):
+        return True
+    keys, firsts = {key for key, _ in lists}, {names[0] for _, names in lists}
+    mentioned = {name for _, names in lists for name in names}
+    if all(map(str.isdigit, keys)) and not all(map(str.isdigit, mentioned)) and len(firsts) < len(keys):
+        return True
+    share_firsts = keys.isdisjoint(mentioned) and 2 * len(firsts) < len(keys)
+    if share_firsts or len(mentioned - keys) < len(keys - mentioned):
+        raise ValueError(
+            "the lists may hold each key's children or its ancestors: "
+            'pass format="nested" for children, or format="paths" for ancestors'
+        )
+    return False
 
 
 def _read_keyed_paths(paths: list[tuple[str, list[str]]], request: Request) -> Graph:
@@ -135,7 +144,6 @@ def _read_rows(rows: list[list[Any]], request: Request) -> Graph:
 def _read_records(records: list[Pairs], request: Request) -> Graph:
     fields = [{key: _text(value) for key, value in record.items if _is_cell(value)} for record in records]
     keys = list(dict.fromkeys(key for record in fields for key in record))
-    if len(keys) > MAX_COLUMNS:
-        raise ValueError(f"its records have {len(keys):,} different keys, and the limit is {MAX_COLUMNS:,}")
+    check_shape(len(fields), len(keys))
     rows = [(line, [record.get(key, "") for key in keys]) for line, record in enumerate(fields, 1)]
     return read_table(make_table([(0, keys), *rows], request, headed=True), request)

@@ -9,12 +9,13 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from ..names import is_whole_number, some
-from .headings import is_heading, words_of
+from .headings import is_heading
 from .request import Request, clean
 
 Row = tuple[int, list[str]]  # a line number and its cells
 
 MAX_COLUMNS = 1024
+MAX_CELLS = 100_000_000
 _MAX_PREAMBLE = 20  # rows above the header
 _SAMPLE = 200
 _NUMBER = re.compile(r"[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?")
@@ -31,6 +32,9 @@ class Column(NamedTuple):
 
     def holds_numbers(self) -> bool:
         return all(map(is_number, filter(None, self.cells)))
+
+    def holds_mostly_numbers(self) -> bool:
+        return 2 * sum(map(is_number, self.cells)) > sum(map(bool, self.cells))
 
     def holds_whole_numbers(self) -> bool:
         return all(map(is_whole_number, filter(None, self.cells)))
@@ -80,14 +84,20 @@ def fold(heading: str) -> str:
     return clean(heading).casefold()
 
 
+def check_shape(rows: int, columns: int) -> None:
+    if columns > MAX_COLUMNS or rows * columns > MAX_CELLS:
+        raise ValueError(
+            f"it has {rows:,} rows of up to {columns:,} cells, and the limit is {MAX_COLUMNS:,} columns "
+            f"and {MAX_CELLS:,} cells"
+        )
+
+
 def make_table(rows: list[Row], request: Request, *, headed: bool = False) -> Table:
     """`headed` says that the first row is the header, whatever it holds."""
     rows = [row for row in rows if any(row[1])]
     if not rows:
         raise ValueError("the file has no rows, only comments or blank lines")
-    line, widest = max(rows, key=lambda row: len(row[1]))
-    if len(widest) > MAX_COLUMNS:
-        raise ValueError(f"line {line} has {len(widest):,} cells, and the limit is {MAX_COLUMNS:,}")
+    check_shape(len(rows), max(len(cells) for _, cells in rows))
     start, has_header = (0, True) if headed else _Top(rows, request).find()
     if start:
         request.notes.append(f"skipped the title above line {rows[start][0]}")
@@ -123,9 +133,9 @@ def _check_widths(rows: list[Row], width: int) -> None:
 def _tidy(cells: Sequence[str], blank: set[str]) -> Sequence[str]:
     if blank:
         cells = ["" if cell in blank else cell for cell in cells]
-    # pandas writes a column of whole numbers with a gap in it as 1.0, 2.0.
-    if all(is_whole_number(cell.removesuffix(".0")) for cell in cells if cell):
-        return [cell.removesuffix(".0") for cell in cells]
+    # pandas writes whole numbers beside a gap as 1.0, and NumPy all of them as 1.000e+00.
+    if all(is_number(cell) and "," not in cell and float(cell).is_integer() for cell in cells if cell):
+        return [cell if not cell or is_whole_number(cell) else str(int(float(cell))) for cell in cells]
     return cells
 
 
@@ -152,24 +162,18 @@ class _Top:
         return start, self._is_header(start) if header is None else header
 
     def _known_header(self) -> int | None:
-        best, most = None, 0
+        """Of the rows above the first data, the one with most known words."""
+        best, most, width = None, 0, min(2, len(self.columns))
         for index, cells in enumerate(self.filled):
-            known = sum(map(is_heading, cells))
-            widest_so_far = all(len(above) < len(cells) for above in self.filled[:index])
-            enough = known == len(cells) or (widest_so_far and 2 * known >= len(cells))
-            if enough and known >= max(most, 1) and len(cells) >= min(2, len(self.columns)):
-                if not self._resembles_data(index) and self._is_worded(cells):
-                    best, most = index, known
-            elif len(cells) >= min(2, len(self.columns)) and self._recurs(index):
-                break
-            if best is not None and len(self.columns) == 1:
+            counts_columns = cells == [str(position) for position in range(len(cells))]  # as pandas does
+            known = len(cells) if counts_columns else sum(map(is_heading, cells))
+            is_widest = all(len(above) < len(cells) for above in self.filled[:index])
+            enough = known == len(cells) or (is_widest and 2 * known >= len(cells))
+            if len(cells) >= width and enough and known > most and not self._resembles_data(index):
+                best, most = index, known
+            elif best is not None or (len(cells) >= width and self._recurs(index)):
                 break
         return best
-
-    @staticmethod
-    def _is_worded(cells: list[str]) -> bool:
-        counts_columns = cells == [str(position) for position in range(len(cells))]
-        return counts_columns or any(words_of(cell) and is_heading(cell) for cell in cells)
 
     def _is_title(self, index: int, header: bool | None) -> bool:
         """A lone name at the top is a title, or a class with no parent."""
@@ -177,14 +181,13 @@ class _Top:
             return False
         if header is not None:
             return header and len(self.columns) > 1
-        (text,), line = self.filled[index], self.rows[index][0]
-        if self.request.classes is not None:
-            return text not in self.request.classes and len(self.columns) > 1
-        if ">" in text or self._resembles_data(index):
+        (text,), (line, _), (next_line, following) = self.filled[index], *self.rows[index : index + 2]
+        is_outline = len(self.filled[index + 1]) == 1 and following[-1] and len(following) > 1
+        if ">" in text or is_outline or text in (self.request.classes or ()) or self._resembles_data(index):
             return False
-        signs = (" " in text or text.endswith(":")) + (self.rows[index + 1][0] > line + 1)
+        signs = (" " in text or text.endswith(":")) + (next_line > line + 1)
         header_follows = len(self.filled[index + 1]) > 1 and not self._recurs(index + 1)
-        if signs == 1 and not header_follows:
+        if signs == 1 and not header_follows and self.request.classes is None:
             raise ValueError(
                 f"line {line}, {text!r:.80}, could be a title or a class with no parent: "
                 "start a title with #, or pass header=False if it is a class"
@@ -217,7 +220,7 @@ class _Top:
         return any(not names.isdisjoint(column[index + 1 :]) for column in self.columns)
 
     def _resembles_data(self, index: int, *, or_repeats: bool = False) -> bool:
-        """Whether a cell has the form of one below it: "class3" above "class14", or a number above another."""
+        """Whether a cell has the form of one below it: "class3" above "class14", 7 above 12."""
         cells = self.rows[index][1]
         below = [row for _, row in self.rows[index + 1 : index + _SAMPLE] if or_repeats or row != cells]
         forms = {(at, _DIGITS.sub("0", cell)) for at, cell in enumerate(cells) if cell}

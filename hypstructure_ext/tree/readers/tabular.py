@@ -7,10 +7,11 @@ from itertools import permutations
 from ..graph import Graph
 from . import headings
 from .edges import inner_names, read_edges
-from .paths import path_splitter, read_paths
+from .numbering import check_numbers, is_consecutive
+from .paths import holds_files, path_splitter, read_paths
 from .ranks import read_ranks
 from .request import EDGE_FORMATS, Request
-from .table import Column, Table, is_number
+from .table import Column, Table
 
 _EDGES_OR_RANKS = 'pass format="edges" if a node is its name, or format="ranks" if it is its whole path'
 
@@ -19,6 +20,7 @@ def read_table(table: Table, request: Request) -> Graph:
     columns = table.filled() if request.columns is None else table.pick(request.columns)
     if not columns:
         raise ValueError("every cell is blank")
+    check_numbers(table, request)
     if request.format not in (*EDGE_FORMATS, "ranks"):
         with_paths = [column for column in columns if path_splitter(column, alone=len(columns) == 1)]
         if with_paths or (request.format == "paths" and len(columns) == 1):
@@ -42,7 +44,7 @@ def _lists_edges(table: Table, columns: list[Column], request: Request) -> bool:
     if parents := [column for column in names if headings.PARENT.occur_in(column.heading)]:
         if any("grandparent" in headings.words_of(title) for title in titles):
             return False
-        if len(names) == 2 or any(map(headings.CHILD.occur_in, titles)):
+        if len(names) <= 2 or any(map(headings.CHILD.occur_in, titles)):
             return True
         return any(inner_names(parent, other) for parent in parents for other in names if other is not parent)
     if sum(map(headings.EDGE_END.occur_in, titles)) >= 2:
@@ -50,40 +52,59 @@ def _lists_edges(table: Table, columns: list[Column], request: Request) -> bool:
     names = names if len(names) == 2 else [column for column in names if not column.holds_numbers()]
     if len(names) != 2:
         return False
-    if not any(headings.names_a_rank(column.heading) for column in names):
-        return _pairs_are_edges(*names)
-    # Headings such as "class, superclass" stand over either. Ranks may each count from 0.
-    if not inner_names(*names) or all(column.holds_numbers() for column in names):
+    has_ranks = any(headings.names_a_rank(column.heading) for column in names)
+    lengths = [headings.words_of(title) for title in titles if headings.LENGTH.occur_in(title)]
+    if any(not (has_ranks and "weight" in words) for words in lengths):  # classes have weights too
+        return True
+    if not has_ranks:
+        return _pairs_are_edges(names[0], names[1], request)
+    # Headings such as "class, superclass" stand over either. Ranks that each count from 0 form cycles.
+    if not inner_names(*names) or (all(column.holds_numbers() for column in names) and _has_cycle(*names)):
         return False
     first, second = (set(column.cells) - {""} for column in names)
-    if min(len(first - second), len(second - first)) <= 1:
+    if min(len(first - second), len(second - first)) <= 1 or len(inner_names(*names)) > 2:
         return True
     raise ValueError(
         f"{min(inner_names(*names))!r} stands in both {names[0]} and {names[1]}: {_EDGES_OR_RANKS}"
     )
 
 
+def _has_cycle(first: Column, second: Column) -> bool:
+    graph = Graph()
+    graph.add_edges(filter(all, zip(first.cells, second.cells, strict=True)))
+    try:
+        graph.check_acyclic()
+    except ValueError:
+        return True
+    return False
+
+
 def _headless_edges(columns: list[Column], request: Request) -> bool:
     first, second, *rest = columns
+    if any(map(holds_files, columns)):
+        return False
     if not rest:
-        return _pairs_are_edges(first, second)
-    if len(rest) == 1 and _mostly_numbers(rest[0]):
+        return _pairs_are_edges(first, second, request)
+    if len(rest) == 1 and rest[0].holds_mostly_numbers():  # one bad length does not make them a rank
         pairs, lengths = list(zip(first.cells, second.cells, strict=True)), rest[0].cells
         counts_rows = rest[0].holds_whole_numbers() and len(set(lengths)) == len(lengths)
         if not (first.holds_numbers() and second.holds_numbers()):
-            numbered = counts_rows and all(lengths) and max(map(int, lengths)) <= len(lengths)
-            return bool(inner_names(first, second)) or not numbered
+            numbered = counts_rows and all(lengths) and is_consecutive(lengths)
+            if inner_names(first, second) or not numbered:
+                return True
+            if "0" not in lengths:
+                raise ValueError(
+                    f'{rest[0]} may hold lengths or labels: pass format="edges" or format="ranks"'
+                )
+            return False
         if not rest[0].holds_whole_numbers() or (
             len(set(pairs)) == len(pairs) and inner_names(first, second)
         ):
             return True
-    for parent, child in permutations(columns[:4], 2):
+    for parent, child in permutations(columns[:4], 2) if request.columns is None else ():
         is_key = len(set(child.cells)) == len(child.cells)
-        if (
-            is_key
-            and 2 * len(inner_names(parent, child)) > len(set(parent.cells) - {""})
-            and not request.columns
-        ):
+        is_full = all(all(column.cells) for column in columns if column is not parent)
+        if is_key and is_full and 2 * len(inner_names(parent, child)) > len(set(parent.cells) - {""}):
             raise ValueError(
                 f'{parent} refers to {child}, as in an edge list: pass format="edges" with '
                 f'columns=[{parent.position}, {child.position}], or format="ranks"'
@@ -91,17 +112,11 @@ def _headless_edges(columns: list[Column], request: Request) -> bool:
     return False
 
 
-def _mostly_numbers(column: Column) -> bool:
-    """One bad length must be an error, not turn the lengths into a rank."""
-    cells = [cell for cell in column.cells if cell]
-    return 2 * sum(map(is_number, cells)) > len(cells)
-
-
-def _pairs_are_edges(first: Column, second: Column) -> bool:
+def _pairs_are_edges(first: Column, second: Column, request: Request) -> bool:
     """Two levels read the same either way, unless a name stands under two parents."""
     if inner_names(first, second):
         return True
     pairs = {pair for pair in zip(first.cells, second.cells, strict=True) if all(pair)}
-    if len(pairs) > max(len({a for a, _ in pairs}), len({b for _, b in pairs})):
+    if request.columns is None and len(pairs) > max(len({a for a, _ in pairs}), len({b for _, b in pairs})):
         raise ValueError(f"a name stands under two parents: {_EDGES_OR_RANKS}")
     return False
