@@ -1,0 +1,69 @@
+"""CPCC of a whole test set, with the control and the interval that say how far to trust it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from scipy.stats import t as student_t
+
+from hypstructure_ext import LabelTree, hyp_cpcc
+
+from .arrays import Array, as_tensors
+
+
+class Interval(NamedTuple):
+    low: float
+    high: float
+
+
+def cpcc(features: Array, labels: Array, tree: LabelTree, **options: Any) -> float:
+    """`hyp_cpcc` of all rows as one batch; `options` are its own, such as `leaf_only` and `metric`."""
+    return hyp_cpcc(*as_tensors(features, labels, tree.num_classes), tree, **options).item()
+
+
+def shuffled_cpcc(
+    features: Array, labels: Array, tree: LabelTree, *, shuffles: int = 10, seed: int = 0, **options: Any
+) -> float:
+    """The mean CPCC when the classes are dealt to the tree's places at random.
+
+    That is what these features score against a tree of the same shape that means nothing.
+    """
+    z, y = as_tensors(features, labels, tree.num_classes)
+    rng = np.random.default_rng(seed)
+    places = (torch.as_tensor(rng.permutation(tree.num_classes)) for _ in range(shuffles))
+    return float(np.mean([hyp_cpcc(z, place[y], tree, **options).item() for place in places]))
+
+
+def cpcc_interval(
+    features: Array,
+    labels: Array,
+    tree: LabelTree,
+    *,
+    confidence: float = 0.95,
+    resamples: int = 100,
+    seed: int = 0,
+    **options: Any,
+) -> Interval:
+    """A bootstrap interval for the mean CPCC of test sets with this many rows of each class.
+
+    Rows are redrawn within their class. Repeated rows make prototypes noisier, which shifts every resample
+    the same way, so their percentiles can miss the value altogether: only their spread is used.
+    With a single row in every class there is nothing to redraw, and both ends are NaN.
+    """
+    if resamples < 2 or not 0 < confidence < 1:
+        raise ValueError(f"need resamples >= 2 and 0 < confidence < 1, but got {resamples} and {confidence}")
+    z, y = as_tensors(features, labels, tree.num_classes)
+    y, by_class = y.sort(stable=True)
+    counts = torch.bincount(y)
+    if counts.max() == 1:
+        return Interval(float("nan"), float("nan"))
+    first, size = (counts.cumsum(0) - counts)[y].numpy(), counts[y].numpy()
+    rng = np.random.default_rng(seed)
+    drawn = z[by_class]
+    value = hyp_cpcc(drawn, y, tree, **options).item()
+    values = []
+    for _ in range(resamples):
+        torch.index_select(z, 0, by_class[first + rng.integers(size)], out=drawn)
+        values.append(hyp_cpcc(drawn, y, tree, **options).item())
+    margin = float(student_t.ppf((1 + confidence) / 2, resamples - 1) * np.std(values, ddof=1))
+    return Interval(max(value - margin, -1.0), min(value + margin, 1.0))

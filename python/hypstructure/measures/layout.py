@@ -1,0 +1,67 @@
+"""Coordinates for the pictures: rows on the Poincaré disk, and distances between class prototypes."""
+
+import warnings
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from hypstructure_ext import LabelTree, convert, einstein_midpoint, expmap0, poincare_distances, prototypes
+
+from .arrays import Array, as_float64, as_tensors
+
+_NEIGHBOURS = 30
+
+
+class ClassDistances(NamedTuple):
+    classes: np.ndarray
+    in_tree: np.ndarray
+    between_prototypes: np.ndarray
+
+
+def hyperbolic_umap(features: Array, *, c: float = 1.0, seed: int = 0) -> np.ndarray:
+    """Rows as points `[N, 2]` of the unit disk, with their Einstein midpoint at its centre.
+
+    UMAP is given the Poincaré distances at curvature `c`, as an `[N, N]` table, so sample a large set first.
+    Its own "poincare" metric knows only `c = 1`, and works in float32, which is too coarse near the rim.
+    """
+    from umap import UMAP  # slow to import, and only this function needs it
+
+    points = expmap0(torch.as_tensor(as_float64(features)), c=c)
+    if len(points) < 4:
+        raise ValueError(f"UMAP needs at least 4 rows, but got {len(points)}")
+    distances = poincare_distances(points, points, c=c).fill_diagonal_(0)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="umap")  # notes on options that go unused here
+        plane = UMAP(
+            n_neighbors=min(_NEIGHBOURS, len(points) - 1),
+            metric="precomputed",
+            output_metric="hyperboloid",
+            n_epochs=200,
+            random_state=seed,
+        ).fit_transform(distances.numpy())
+    space = torch.as_tensor(plane).double()
+    time = (1 + space.square().sum(dim=1, keepdim=True)).sqrt()
+    return recentre(convert(torch.cat([time, space], dim=1), "hyperboloid", "poincare", c=1.0))
+
+
+def recentre(disk: Array) -> np.ndarray:
+    """Points `[N, 2]` of the unit disk, moved by the isometry that takes their Einstein midpoint to 0."""
+    points = torch.as_tensor(as_float64(disk))
+    z, midpoint = torch.view_as_complex(points), torch.view_as_complex(einstein_midpoint(points, c=1.0))
+    return torch.view_as_real((z - midpoint) / (1 - midpoint.conj() * z)).numpy()
+
+
+def class_distances(features: Array, labels: Array, tree: LabelTree, *, limit: int = 200) -> ClassDistances:
+    """Tree distances, and Poincaré distances at `c = 1`, of the classes that have rows, in the tree's order.
+
+    Of more than `limit` classes, that many are taken at even steps.
+    """
+    z, y = as_tensors(features, labels, tree.num_classes)
+    classes = y.unique().numpy()
+    classes = classes[np.argsort(tree.class_nodes[classes])]
+    classes = classes[np.linspace(0, len(classes) - 1, min(limit, len(classes))).round().astype(int)]
+    nodes = tree.class_nodes[classes]
+    points = prototypes(z.double(), y, tree).points[torch.as_tensor(nodes)]
+    between = poincare_distances(points, points, c=1.0).fill_diagonal_(0)
+    return ClassDistances(classes, np.asarray(tree.node_distances(nodes)), between.numpy())

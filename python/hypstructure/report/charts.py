@@ -1,0 +1,121 @@
+"""Line charts. Each takes series by name, as `(x, y)` with `y` as `[points]` or `[seeds, points]`."""
+
+from collections.abc import Mapping, Sequence
+from math import ceil
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter
+from numpy.typing import ArrayLike
+
+from .palette import SERIES
+from .style import FAINT, panels, shorten, styled
+
+Series = Mapping[str, tuple[ArrayLike, ArrayLike]]
+_DASHES = ("-", "--", ":", "-.")
+
+
+@styled
+def spectrum(eigenvalues: Series, gaps: Sequence[int]) -> Figure:
+    """Eigenvalues by rank, and each over the next, with the predicted gaps marked."""
+    values, drops = {}, {}
+    for name, (ranks, seeds) in eigenvalues.items():
+        found = np.atleast_2d(seeds)
+        real = (found > 1e-9 * found[:, :1]).all(axis=0)  # the rest is rounding, far down a log axis
+        x, y = np.asarray(ranks)[real], found[:, real]
+        values[name] = x, y
+        drops[name] = x[1:-1], y[:, 1:-1] / y[:, 2:]  # the first eigenvalue is the rows' common mean
+    figure, axes = _chart({"Eigenvalue": values, "Eigenvalue over the next": drops}, "Rank", height=3.0)
+    axes[0].set_yscale("log")
+    axes[0].yaxis.set_major_formatter("{x:g}")
+    axes[0].yaxis.set_minor_formatter(NullFormatter())
+    for plot in axes:
+        _ranks_with_gaps(plot, gaps)
+    return figure
+
+
+@styled
+def directions(auroc_by_set: Mapping[str, Series], gaps: Sequence[int]) -> Figure:
+    """AUROC, as a fraction, against the number of leading directions: a panel for each OOD set."""
+    titled = {f"AUROC on {name}": series for name, series in auroc_by_set.items()}
+    figure, axes = _chart(titled, "Leading directions", height=2.8)
+    for plot in axes:
+        plot.axhline(0.5, color=FAINT, linewidth=0.8, zorder=0)
+        _ranks_with_gaps(plot, gaps)
+    return figure
+
+
+@styled
+def curves(by_quantity: Mapping[str, Series]) -> Figure:
+    """Training curves: a panel for each quantity."""
+    return _chart(by_quantity, "Epoch")[0]
+
+
+@styled
+def radii(by_depth: Series) -> Figure:
+    """The prototypes' mean distance from the origin at each depth of the tree."""
+    return _chart({"Prototype radius": by_depth}, "Depth (0 is the root)", marker="o")[0]
+
+
+@styled
+def dimension_sweep(by_measure: Mapping[str, Series]) -> Figure:
+    """Measures against the features' dimension: a panel for each measure."""
+    figure, axes = _chart(by_measure, "Dimension", marker="o")
+    for plot, series in zip(axes, by_measure.values(), strict=True):
+        ticks = np.unique(np.concatenate([np.asarray(x) for x, _ in series.values()]))
+        plot.set_xscale("log")
+        plot.set_xticks(ticks, [str(tick) for tick in ticks])
+        plot.minorticks_off()
+    return figure
+
+
+def _chart(
+    by_title: Mapping[str, Series], x_label: str, *, height: float = 2.5, marker: str = ""
+) -> tuple[Figure, list[Axes]]:
+    """Each series as its mean, in a band from the lowest seed to the highest."""
+    names = list(dict.fromkeys(name for series in by_title.values() for name in series))
+    legend_columns = int(np.clip(120 // (max(map(len, names)) + 6), 1, 5))
+    figure, axes = panels(
+        len(by_title),
+        height=height,
+        columns=2 if len(by_title) == 4 else 3,
+        below=0.2 * ceil(len(names) / legend_columns) + 0.1,
+    )
+    if len(axes) == 1:
+        figure.set_figwidth(6.0)
+    lines = {}
+    for plot, (title, series) in zip(axes, by_title.items(), strict=True):
+        for name, (x, y) in series.items():
+            lap, place = divmod(names.index(name), len(SERIES))
+            seeds = np.atleast_2d(np.asarray(y, dtype=float))
+            (lines[name],) = plot.plot(
+                x,
+                seeds.mean(axis=0),
+                color=SERIES[place],
+                linestyle=_DASHES[lap % len(_DASHES)],
+                marker="o" if seeds.shape[1] == 1 else marker,
+            )
+            if len(seeds) > 1:
+                plot.fill_between(x, seeds.min(0), seeds.max(0), color=SERIES[place], alpha=0.2, linewidth=0)
+        plot.set(title=shorten(title, 42), xlabel=x_label)
+        plot.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
+        plot.ticklabel_format(axis="y", useOffset=False)
+        plot.grid(axis="y", color="#eceef1", linewidth=0.6)
+    figure.legend([lines[name] for name in names], names, loc="outside lower center", ncols=legend_columns)
+    return figure, axes
+
+
+def _ranks_with_gaps(plot: Axes, gaps: Sequence[int]) -> None:
+    last = max(plot.dataLim.x1, 2)
+    plot.set_xscale("log")
+    plot.set_xlim(0.9, last * 1.1)
+    plot.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    plot.xaxis.set_major_formatter("{x:g}")
+    plot.xaxis.set_minor_formatter(NullFormatter())
+    labelled = 0.0
+    for gap in (gap for gap in gaps if gap <= last):
+        plot.axvline(gap, color="#57606a", linewidth=0.7, linestyle=(0, (3, 3)), zorder=1)
+        if gap > 1.4 * labelled:  # a deep tree's gaps crowd together
+            plot.annotate(str(gap), (gap, 1), (3, -9), ("data", "axes fraction"), "offset points", fontsize=8)
+            labelled = gap

@@ -1,0 +1,102 @@
+"""The pictures of one comparison: which arrays go into which."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from . import charts
+from .cells import at, over_seeds
+from .disks import class_disks, ood_disks
+from .evaluation import Evaluation
+from .grouping import Comparison, Experiment
+from .heatmaps import distance_maps
+
+_LOGGED = {
+    "task": "Task loss",
+    "test_accuracy": "Test accuracy",
+    "test_cpcc_leaves": "Test CPCC, leaves",
+    "cpcc": "The regulariser's own CPCC",
+    "clipped_share": "Share of clipped rows",
+    "single_row_classes": "Single-row classes in a batch",
+}
+_SWEPT = {
+    "cpcc_leaves": "CPCC, leaves",
+    "cpcc": "CPCC, all nodes",
+    "delta_rel": "δ rel",
+    "fine_accuracy": "Fine accuracy",
+    "coarse_accuracy": "Coarse accuracy",
+}
+
+
+def pictures(comparison: Comparison) -> Iterator[tuple[str, Figure]]:
+    """Each picture that these runs allow, under the name by which the page asks for it."""
+    tree, experiments = comparison.tree, comparison.experiments
+    first = experiments[0].first
+    gaps, sets = first.metrics["spectrum"]["predicted_gaps"], list(first.metrics["ood"])
+
+    def series(read: Callable[[Evaluation], dict[int, Any]]) -> charts.Series:
+        found = {one.name: [read(seed) for seed in one.seeds] for one in experiments}
+        return {name: _stacked(seeds) for name, seeds in found.items() if all(seeds)}
+
+    if disks := {one.name: one.first.disk for one in experiments if one.first.disk}:
+        yield "classes", class_disks(disks, tree)
+        if sets:
+            yield "ood", ood_disks(disks)
+    prototypes = {one.name: one.first.distances.between_prototypes for one in experiments}
+    yield (
+        "distances",
+        distance_maps({"Tree": first.distances.in_tree, **prototypes}, first.distances.classes, tree),
+    )
+    yield "spectrum", charts.spectrum(series(_eigenvalues), gaps)
+    if by_set := {name: found for name in sets if (found := series(partial(_auroc_by_directions, name)))}:
+        yield "directions", charts.directions(by_set, gaps)
+    yield (
+        "radii",
+        charts.radii(series(lambda run: dict(enumerate(run.metrics["diagnostics"]["radius_by_depth"])))),
+    )
+    if logs := {title: found for key, title in _LOGGED.items() if (found := series(partial(_logged, key)))}:
+        yield "training", charts.curves(logs)
+    if len({one.first.config.dim for one in experiments}) > 1:
+        yield "dimension", charts.dimension_sweep(_by_dimension(experiments, sets))
+
+
+def _stacked(seeds: list[dict[int, Any]]) -> tuple[list[int], np.ndarray]:
+    """The points that every seed has: their features may differ in rank."""
+    shared = [x for x in seeds[0] if all(x in seed for seed in seeds)]
+    return shared, np.array([[seed[x] for x in shared] for seed in seeds], dtype=float)
+
+
+def _eigenvalues(run: Evaluation) -> dict[int, float]:
+    return dict(enumerate(run.metrics["spectrum"]["eigenvalues"], start=1))
+
+
+def _auroc_by_directions(name: str, run: Evaluation) -> dict[int, float]:
+    curve = run.metrics["ood_by_directions"][name]
+    return dict(zip(curve["directions"], curve["auroc"], strict=True))
+
+
+def _logged(key: str, run: Evaluation) -> dict[int, float]:
+    return {entry["epoch"]: entry[key] for entry in run.history if entry.get(key) is not None}
+
+
+def _by_dimension(experiments: list[Experiment], sets: list[str]) -> dict[str, charts.Series]:
+    readers = {title: at(key) for key, title in _SWEPT.items()}
+    readers |= {f"AUROC on {name}": at("ood", name, "mahalanobis", "auroc") for name in sets}
+    panels: dict[str, dict[str, Any]] = {title: {} for title in readers}
+    for family in dict.fromkeys(one.family for one in experiments):
+        members = [one for one in experiments if one.family == family]
+        for title, read in readers.items():
+            found = [over_seeds(one, read) for one in members]
+            panels[title][family] = [one.first.config.dim for one in members], _padded(found)
+    noise = {one.first.config.dim: one.first.metrics["delta_rel_noise"] for one in experiments}
+    panels[_SWEPT["delta_rel"]]["Gaussian noise"] = list(noise), list(noise.values())
+    return dict(panels)
+
+
+def _padded(samples: list[np.ndarray]) -> np.ndarray:
+    """`[seeds, points]` from points with unequal numbers of seeds; a mean as filler moves no mean or band."""
+    most = max(map(len, samples))
+    return np.stack([np.pad(sample, (0, most - len(sample)), "mean") for sample in samples], axis=1)
