@@ -51,9 +51,8 @@ class Checkpoint:
                 f"{path} has format version {version}, and this release reads version {VERSION}: "
                 "upgrade hypstructure"
             )
-        return cls(
-            **stored | {"config": Config(**stored["config"]), "tree": LabelTree.from_dict(stored["tree"])}
-        )
+        stored.update(config=Config(**stored["config"]), tree=LabelTree.from_dict(stored["tree"]))
+        return cls(**stored)
 
     def differences(self, other: "Checkpoint") -> list[str]:
         """In words, what makes `other` another experiment than this one."""

@@ -128,7 +128,7 @@ def check_options(options: dict[str, Any]) -> None:
             raise ValueError(f"{flag(name)} takes {kind.__name__}, not {value!r}")
         if choices and value not in choices:
             raise ValueError(f"{flag(name)} is one of {', '.join(choices)}, not {value!r}")
-        if kind is float and not math.isfinite(value):
+        if isinstance(value, float) and not math.isfinite(value):
             raise ValueError(f"{flag(name)} must be finite, not {value!r}")
         if least is not None and value < least:
             raise ValueError(f"{flag(name)} must be at least {least}, not {value!r}")

@@ -1,5 +1,6 @@
 """The encoder f and the head g of Algorithm 1."""
 
+import pickle
 from typing import Any
 
 import torch
@@ -75,7 +76,7 @@ def create_backbone(name: str, **options: Any) -> Any:
         )
     try:
         return timm.create_model(name, num_classes=0, **options)
-    except (RuntimeError, OSError) as error:
+    except (RuntimeError, OSError, pickle.UnpicklingError) as error:
         raise ValueError(f"cannot load the model {name!r}: {error}") from error
 
 
@@ -83,9 +84,13 @@ def output_width(backbone: Any) -> int:
     return getattr(backbone, "head_hidden_size", backbone.num_features)
 
 
+def is_resnet(backbone: Any) -> bool:
+    return hasattr(backbone, "maxpool") and isinstance(getattr(backbone, "bn1", None), nn.BatchNorm2d)
+
+
 def use_small_stem(resnet: Any) -> None:
     """Replace the strided 7×7 convolution and the pooling by one 3×3 convolution."""
-    resnet.conv1 = nn.Conv2d(3, resnet.conv1.out_channels, 3, padding=1, bias=False)
+    resnet.conv1 = nn.Conv2d(3, resnet.bn1.num_features, 3, padding=1, bias=False)
     nn.init.kaiming_normal_(resnet.conv1.weight, mode="fan_out", nonlinearity="relu")
     resnet.maxpool = nn.Identity()
 
@@ -93,7 +98,6 @@ def use_small_stem(resnet: Any) -> None:
 def _image_encoder(config: Config, download: bool) -> tuple[nn.Sequential, int]:
     backbone = create_backbone(config.model)
     published = backbone.pretrained_cfg
-    is_resnet = hasattr(backbone, "maxpool") and isinstance(getattr(backbone, "conv1", None), nn.Conv2d)
 
     options: dict[str, Any] = {}
     if published.get("fixed_input_size") and config.image_size != published["input_size"][-1]:
@@ -104,7 +108,7 @@ def _image_encoder(config: Config, download: bool) -> tuple[nn.Sequential, int]:
     if options:
         backbone = create_backbone(config.model, **options)
 
-    if is_resnet and not config.pretrained and config.image_size <= SMALL_IMAGE:
+    if is_resnet(backbone) and not config.pretrained and config.image_size <= SMALL_IMAGE:
         use_small_stem(backbone)
     if config.tune == "last":
         _freeze_all_but_last_stage(backbone, config.model)

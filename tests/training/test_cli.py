@@ -44,6 +44,7 @@ def test_options_reach_the_loss(command, tmp_path, capsys):
         ("--batch-size 161", "160 training rows"),
         ("--model resnet18", "holds features"),
         ("--metric cosine", "cosine"),
+        ("--backend cuda --device cpu", "cannot run"),
         ("--recipe cifar1000", "cifar10, cifar100, imagenet100"),
     ],
 )

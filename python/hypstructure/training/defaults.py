@@ -9,7 +9,7 @@ from hypstructure_ext import LabelTree
 
 from ..config import MLPS, Config, check_options, flag
 from ..data import Images, locate
-from ..models import create_backbone, output_width
+from ..models import create_backbone, is_resnet, output_width
 from ..recipes import load_recipe
 from .labels import open_labelled_data
 
@@ -75,11 +75,12 @@ def _suit_images(chosen: dict[str, Any], images: Images) -> None:
         raise ValueError("--no-pretrained goes with neither --weights nor --tune last or none")
 
     backbone, side = create_backbone(model), images.typical_side()
+    new_resnet = is_resnet(backbone) and not chosen["pretrained"]
     published_size = backbone.pretrained_cfg["input_size"][-1]
     if backbone.pretrained_cfg.get("fixed_input_size"):
         size = published_size
-    else:  # a pretrained stem divides the side by four at once, so small images are enlarged for it
-        size = min(max(side, 96 if chosen["pretrained"] else 16), published_size)
+    else:  # the published stems divide the side by four at once, so small images are enlarged for them
+        size = min(max(side, 16 if new_resnet else 96), published_size)
     _fill(
         chosen,
         image_size=size,
@@ -92,7 +93,9 @@ def _suit_images(chosen: dict[str, Any], images: Images) -> None:
         raise ValueError("--tune none computes each image's features once, so it cannot --augment")
     held = min(side, chosen["image_size"])
     fits = side <= PRELOAD_SIDE and len(images) * 3 * held**2 <= PRELOAD_BYTES
-    _fill(chosen, preload_size=held if fits else 0)
+    _fill(chosen, preload_size=held if fits else 0, optimizer="sgd" if frozen or new_resnet else "adamw")
+    if chosen["optimizer"] == "adamw" and chosen["pretrained"] and not (frozen or is_resnet(backbone)):
+        _fill(chosen, lr=1e-4)  # transformers lose their pretraining at a ResNet's rate
 
 
 def _suit_optimiser(chosen: dict[str, Any], rows: int) -> None:
@@ -107,12 +110,9 @@ def _suit_optimiser(chosen: dict[str, Any], rows: int) -> None:
     scale = math.sqrt(chosen["batch_size"] / 512)
 
     from_scratch = not (on_features or chosen["pretrained"])
-    _fill(
-        chosen, optimizer="sgd" if on_features or (from_scratch and "resne" in chosen["model"]) else "adamw"
-    )
+    _fill(chosen, optimizer="sgd")
     if chosen["optimizer"] == "adamw":
-        gentle = chosen["pretrained"] and not on_features and "resne" not in chosen["model"]
-        _fill(chosen, lr=1e-4 if gentle else 1e-3, weight_decay=0.05)
+        _fill(chosen, lr=1e-3, weight_decay=0.05)
     elif chosen["pretrained"] and not on_features:
         _fill(chosen, lr=0.01, weight_decay=1e-4)
     else:

@@ -32,7 +32,10 @@ def train(config: Config) -> Run:
         if len(checkpoint.history) < config.epochs:
             if speaks:
                 print(_opening(checkpoint, dataset, world), flush=True)
-            _train_remaining_epochs(checkpoint, dataset, folder, world, speaks)
+            try:
+                _train_remaining_epochs(checkpoint, dataset, folder, world, speaks)
+            except torch.OutOfMemoryError as error:
+                raise ValueError(f"the GPU is out of memory at --batch-size {config.batch_size}") from error
         if speaks:
             print(f"{folder.path} is finished. Measure it with: hypstructure evaluate {folder.path}")
     return Run(folder.path, checkpoint)

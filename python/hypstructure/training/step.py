@@ -1,12 +1,12 @@
 """One step of Algorithm 1."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from hypstructure_ext import HypStructureLoss, LabelTree
+from hypstructure_ext import HypStructureLoss, LabelTree, hyp_center
 
 from ..config import Config
 from ..models import Network
@@ -35,7 +35,8 @@ class Objective(nn.Module):
 
         own_y = y[self.world.rows(len(y))]
         z = z[: len(own_y)]  # the first view, un-normalised
-        loss, terms = task, {"task": task.detach()}
+        loss = task
+        terms: dict[str, Any] = {"task": task.detach()}
         if self.regulariser is not None:
             # The exp-map, the prototypes, their distances, the correlation and the centre, in one call.
             loss = task + self.regulariser(z, own_y)
@@ -77,6 +78,10 @@ def supcon_loss(projections: Tensor, y: Tensor, temperature: float) -> Tensor:
 def make_regulariser(config: Config, tree: LabelTree, world: World) -> HypStructureLoss | None:
     if config.method == "flat":
         return None
+    try:  # a back end that cannot run here is the user's choice to mend, before training starts
+        hyp_center(torch.zeros(1, 1, device=world.device), backend=config.backend)
+    except RuntimeError as error:
+        raise ValueError(str(error)) from error
     options = config.loss_options | {"group": world.group}
     if config.method == "l2":
         options = {"metric": "l2", "beta": 0.0} | options
