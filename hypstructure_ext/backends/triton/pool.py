@@ -1,0 +1,110 @@
+"""Rows to class sums. A lane owns one class in one chunk of the batch, and adds its rows in order.
+
+With fewer rows than classes, a class's slot is its first row, so finding slots needs no pass of its own.
+"""
+
+import torch
+import triton.language as tl
+from torch import Tensor
+
+from ..._checks import check_label_values
+from ..interface import ClassSums, Labels, Lift, most_slots
+from .blocks import NONE, load_rows, pop, store_rows
+from .formulas import clip_length
+from .launch import ceil_div, curvature, kernel, launch, row_tile
+from .lift import lift_kernel
+
+ROWS_PER_LANE = 32  # a lane's rows are loaded one after another; with many more, the batch is cut in chunks
+MOST_LANES = 2048
+
+
+@kernel
+def pool_kernel(
+    z,  # [B, DIM]
+    z_stride,
+    y,  # [B] labels or [B, CLASSES] weights
+    lifts,  # [B, 3]
+    sums,  # out [chunks, slot_count, 1 + DIM]
+    counts,  # [CLASSES], added to
+    slots,  # out [CLASSES]
+    batch: tl.int32,
+    slot_count: tl.int32,
+    chunks: tl.int32,
+    ignore_index: tl.int64,
+    CLASSES: tl.constexpr,
+    DIM: tl.constexpr,
+    LANES: tl.constexpr,
+    COLUMNS: tl.constexpr,
+    SCAN: tl.constexpr,
+):
+    lanes = tl.program_id(0) * LANES + tl.arange(0, LANES)
+    columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
+    live, slot, chunk = lanes < chunks * slot_count, lanes % slot_count, lanes // slot_count
+    chunk_rows = tl.cdiv(batch, chunks)
+    by_first_row = slot_count < CLASSES
+    label, owner = slot.to(tl.int64), live
+    if y.dtype.element_ty == tl.int64:
+        label = tl.where(by_first_row, tl.load(y + slot, live & by_first_row, 0), label)
+        owner = live & (label >= 0) & (label < CLASSES) & (label != ignore_index)
+
+    space = tl.full((LANES, COLUMNS), 0, tl.float64)
+    time = tl.full((LANES,), 0, tl.float64)
+    count = tl.full((LANES,), 0, tl.int64)
+    scanned = 0
+    while scanned < chunk_rows:
+        steps = scanned + tl.arange(0, SCAN)
+        rows = (chunk * chunk_rows)[:, None] + steps
+        member = owner[:, None] & (steps < chunk_rows) & (rows < batch)
+        if y.dtype.element_ty == tl.int64:
+            member &= tl.load(y + rows, member, 0) == label[:, None]
+        else:
+            floors = tl.load(lifts + rows.to(tl.int64) * 3 + 2, member, 0.0)
+            member &= tl.load(y + rows.to(tl.int64) * CLASSES + label[:, None], member, 0.0) > floors
+        row, more, waiting = pop(tl.where(member, rows, NONE))
+        owner &= ~(by_first_row & (row < slot))
+        waiting = tl.where(owner[:, None], waiting, NONE)
+        while more:
+            found, at = owner & (row != NONE), row.to(tl.int64)
+            weight = found.to(tl.float64)
+            if y.dtype.element_ty != tl.int64:
+                weight = tl.load(y + at * CLASSES + label, found, 0.0) - tl.load(
+                    lifts + at * 3 + 2, found, 0.0
+                )
+            time += weight * tl.load(lifts + at * 3, found, 0.0)
+            gain = weight * tl.load(lifts + at * 3 + 1, found, 0.0)
+            space += gain[:, None] * load_rows(z + at * z_stride, found, columns, DIM)
+            count += found.to(tl.int64)
+            row, more, waiting = pop(waiting)
+        scanned += SCAN
+
+    out = sums + lanes.to(tl.int64) * (1 + DIM)
+    store_rows(out + 1, live, columns, space, DIM)
+    if tl.program_id(1) == 0:
+        tl.store(out, time, live)
+        tl.store(slots + label, slot, tl.where(by_first_row, owner, live & (chunk == 0)))
+        tl.atomic_add(counts + label, count, owner, sem="relaxed")
+
+
+def pool(z: Tensor, labels: Labels, lift: Lift, dense: bool) -> ClassSums:
+    y, classes, ignore_index = labels
+    if y.is_cpu:
+        check_label_values(*labels)
+    batch, dim = z.shape
+    slot_count = most_slots(y, classes, dense)
+    chunks = max(1, min(batch // ROWS_PER_LANE, MOST_LANES) // classes)
+    rows, columns, scan = row_tile(dim)
+    lifts = z.new_empty(batch, 3, dtype=torch.float64)
+    sums = lifts.new_empty(chunks * slot_count, 1 + dim)
+    counts, slots = z.new_empty(classes, dtype=torch.int64), z.new_empty(classes, dtype=torch.int32)
+    inputs, sizes = (z, z.stride(0), y, lifts), (classes, dim, rows, columns, scan)
+    launch(
+        lift_kernel,
+        (max(ceil_div(batch, rows), ceil_div(classes, scan)),),
+        *(*inputs, counts, slots, batch, ignore_index),
+        *(*curvature(lift.c), clip_length(lift.eps), lift.source, *sizes),
+        debug=True,  # or the assertions are left out
+        sanitize_overflow=False,
+    )
+    grid = ceil_div(len(sums), rows), ceil_div(dim, columns)
+    launch(pool_kernel, grid, *inputs, sums, counts, slots, batch, slot_count, chunks, ignore_index, *sizes)
+    return ClassSums(sums if chunks == 1 else sums.view(chunks, classes, 1 + dim).sum(0), counts, slots)
