@@ -1,4 +1,4 @@
-"""Times reading a hierarchy in each format, at iNaturalist's size and at ten times that.
+"""Times reading a hierarchy in each format, at a tenth of iNaturalist's size, at its size and at ten times.
 
 python bench/trees.py [FILE [--classes FILE]]
 
@@ -67,20 +67,17 @@ def write_files(paths: list[list[str]], folder: Path) -> list[Path]:
 
 def time_formats() -> None:
     times: dict[str, list[float]] = {}
-    for copies in (1, 10):
-        paths = lineages(copies)
+    for paths in (lineages(1)[:1000], lineages(1), lineages(10)):
+        classes, nodes = sorted(path[-1] for path in paths), {name for path in paths for name in path}
         with tempfile.TemporaryDirectory() as folder:
             for file in write_files(paths, Path(folder)):
                 taken, tree = seconds(partial(LabelTree.from_file, file))
-                if (
-                    tree.classes != sorted(path[-1] for path in paths)
-                    or tree.num_nodes != 16_343 * copies + 1
-                ):
+                if tree.classes != classes or set(tree.names) != nodes:
                     raise SystemExit(f"{file.name} was misread: {tree}")
                 times.setdefault(file.name, []).append(taken)
-    print("| file | 10,000 classes | 100,000 classes | ratio |\n|---|---|---|---|")
-    for name, (small, large) in times.items():
-        print(f"| `{name}` | {small:.2f} s | {large:.2f} s | {large / small:.1f} |")
+    print("| file | 1,000 classes | 10,000 | 100,000 |\n|---|---|---|---|")
+    for name, row in times.items():
+        print(f"| `{name}` |", *(f"{taken:.3f} s |" for taken in row))
     for name in LabelTree.builtin_names():
         taken, _ = seconds(lambda name=name: LabelTree.builtin(name).tables("cpu"))
         print(f"built-in {name} with its tables: {1e3 * taken:.0f} ms")

@@ -12,6 +12,7 @@ import numpy as np
 from .layout import Layout
 
 MAX_CORE_NODES = 8192  # their distances take 512 MB while the table is built
+_MAX_TANGLED = 4096  # nodes far from a tree cost cubic time
 _ROUNDING = 1e-13  # of the largest depth
 
 
@@ -54,14 +55,22 @@ def _shortest_paths(table: np.ndarray) -> np.ndarray:
 
     Nodes are removed, fewest neighbours first, and their neighbours joined by the paths through them. Put
     back in reverse, each reaches the rest through one of those neighbours. A hierarchy is nearly a tree,
-    so there are few of them, and this costs little more than filling the table.
+    so there are few of them, and this costs little more than filling the table. A dense remainder is left
+    to Floyd and Warshall.
     """
     size = len(table)
     degrees, present = np.isfinite(table).sum(1), np.ones(size, bool)
     np.fill_diagonal(table, 0)
     removed = []
-    for _ in range(size):
+    for remaining in range(size, 1, -1):
         node = np.where(present, degrees, size).argmin()
+        if remaining > _MAX_TANGLED and degrees[node] > 128:
+            raise ValueError(
+                f"the hierarchy has {remaining:,} nodes that are densely linked through further parents, "
+                f"and the limit is {_MAX_TANGLED:,}: use fewer classes or drop such edges"
+            )
+        if 3 * degrees[node] > remaining:
+            break
         present[node] = False
         neighbours = np.flatnonzero(np.isfinite(table[node]) & present)
         steps, among = table[node, neighbours], np.ix_(neighbours, neighbours)
@@ -69,10 +78,14 @@ def _shortest_paths(table: np.ndarray) -> np.ndarray:
         degrees[neighbours] += np.isinf(before).sum(1) - 1
         table[among] = np.minimum(before, steps[:, None] + steps)
         removed.append((node, neighbours, steps))
-    present[removed.pop()[0]] = True
+    among = np.ix_(present, present)
+    dense = table[among]
+    for row in dense:
+        np.minimum(dense, row[:, None] + row, out=dense)
+    table[among] = dense
     for node, neighbours, steps in reversed(removed):
         others = np.flatnonzero(present)
-        paths = (table[np.ix_(neighbours, others)] + steps[:, None]).min(0)
+        paths = (table[neighbours] + steps[:, None]).min(0)[others]
         table[node, others] = table[others, node] = paths
         present[node] = True
     return table

@@ -173,6 +173,12 @@ def test_too_many_further_parents_are_refused():
         LabelTree.from_edges(edges).tables("cpu")
 
 
+def test_a_large_tangle_is_refused():
+    edges = [(parent, 5000 + (parent + step * step) % 2100) for parent in range(2100) for step in range(200)]
+    with pytest.raises(ValueError, match="densely linked"):
+        LabelTree.from_edges(edges).tables("cpu")
+
+
 def test_save_and_load(tmp_path):
     tree = LabelTree.builtin("imagenet100")
     tree.save(tmp_path / "tree.json")

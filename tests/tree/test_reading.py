@@ -9,6 +9,8 @@ import pytest
 
 from hypstructure_ext import LabelTree
 
+COCO_CATEGORIES = [{"id": i, "name": name, "supercategory": "pet"} for i, name in ((9, "cat"), (3, "dog"))]
+
 
 @pytest.fixture
 def read(tmp_path):
@@ -42,6 +44,12 @@ def read(tmp_path):
         ("t.csv", "0.0e+00,1.0e+00\n0.0e+00,2.0e+00\n1.0e+00,3.0e+00\n", ["2", "3"]),
         ("t.csv", "7,6,1\n2,0\n3,0\n4,1\n", ["2", "3", "4", "7"]),
         ("t.json", '{"name": "text", "title": "text", "size": "number"}', ["name", "size", "title"]),
+        ("t.txt", "pet/big cat\npet/big dog\n", ["big cat", "big dog"]),
+        ("t.txt", "pet:\n- cat\n- dog\ntoy:\n- car\n", ["car", "cat", "dog"]),
+        ("t.tsv", "Superclass\tClasses\npet\tcat, dog\ntoy\tcar, top\n", ["car", "cat", "dog", "top"]),
+        ("t.csv", "parent,child\nNA,x\nr,y\nr,z\n", ["x", "y", "z"]),
+        ("t.json", json.dumps({"images": [], "categories": COCO_CATEGORIES}), ["dog", "cat"]),
+        ("t.tsv", "group\tclasses\npet\tcat, puss\npet\tdog, hound\n", ["cat, puss", "dog, hound"]),
         ("t.tsv", "2\ta > cat\n0\ta > dog\n1\tb > car\n", ["dog", "car", "cat"]),
         ("t.json", '{"a": {"cat": 2, "dog": 0}, "b": {"car": 1}}', ["dog", "car", "cat"]),
         ("t.json", '{"edges": [["r", "a"], ["r", "b"]], "classes": ["b", "a"]}', ["b", "a"]),
@@ -103,6 +111,9 @@ def test_fine_names_that_repeat_under_every_parent(read):
         ("t.txt", "a b\nb c\n", "child-parent", {"format": "child-parent"}, "a"),
         ("t.csv", "a,x\na,y\nb,y\nb,z\n", 'format="edges"', {"format": "parent-child"}, "x,y,z"),
         ("t.csv", "r,y,1\nr,x,2\n", "lengths or labels", {"format": "ranks"}, "y,x"),
+        ("t.json", '{"0": 1, "1": 1, "2": 0}', 'format="ranks"', {"format": "ranks"}, "0,1,2"),
+        ("t.csv", "id,class,group\na,x,g\nb,x,g\nc,y,g\n", "single images", {"columns": [2, 1]}, "x,y"),
+        ("t.txt", "Products\na > x\na > y\n", "header=False", {"header": True}, "x,y"),
         ("t.txt", "r a x\nr a y\nr z\n", 'format="ranks"', {"format": "ranks"}, "x,y,z"),
         ("t.txt", "r > a\na > x\n", 'format="paths"', {"format": "paths"}, "a,x"),
         ("t.csv", "l1,l2,l3\nr,a,x\nr,b,NA\nr,c,NA\n", "missing=['NA']", {"missing": ["NA"]}, "b,c,x"),
@@ -153,7 +164,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(read, name, text, ad
         ("t.json", '{"name": "r", "kinds": ["a"]}', "may or may not hold children"),
         ("t.json", "7", "no list or mapping"),
         ("t.yaml", "a:\n  - b\n c: [", "line 3"),
-        ("t.yaml", "[" * 100_000, "nested over"),
+        ("t.yaml", "[" * 100_000, "nest"),
         ("t.yaml", "a: &x {b: *x}", "cycle"),
         ("t.yaml", "a: [b]\n---\nc: [d]\n", "2 YAML documents"),
         ("t.nwk", "((a,b),\n(c,d", "line 2.*cut off"),

@@ -42,8 +42,9 @@ def mapping(name, leaf):
     return {child: mapping(child, leaf) if children(child) else leaf for child in children(name)}
 
 
-def outline(name, level=0):
-    return ["\t" * level + name, *(line for child in children(name) for line in outline(child, level + 1))]
+def outline(name, level=0, bullet=""):
+    below = (line for child in children(name) for line in outline(child, level + 1, bullet))
+    return ["\t" * level + bullet + name, *below]
 
 
 TABLES = {
@@ -67,6 +68,7 @@ TABLES = {
     "edges, title": [("Our label hierarchy",), (), ("parent", "child"), *EDGES],
     "edges, title, no header": [("Our label hierarchy",), (), *EDGES],
     "edges, details": [("Exported", "2024-05-01"), ("By", "the lab"), ("parent", "child"), *EDGES],
+    "children in one cell": [("parent", "children"), *((a, "|".join(children(a))) for a in dict(EDGES))],
     "ids and names": [
         ("id", "name", "parent_id"),
         (IDS["life"], "life", ""),
@@ -110,6 +112,10 @@ TEXTS = {
     "weighted.edgelist": lines(((*edge, "{'weight': 1.0}") for edge in QUOTED), " "),
     "arrows.txt": lines(EDGES, " -> "),
     "outline.txt": "\n".join(outline("life")),
+    "indented.txt": "\n".join(outline("life")).replace("\t", "  "),
+    "bullets.md": "\n".join(outline("life", bullet="- ")).replace("\t", "  "),
+    "titled-edges.txt": "Class hierarchy\n\nparent child\n" + lines(QUOTED, " "),
+    "described.json": json.dumps({"version": 1, "description": "ours", "life": mapping("life", None)}),
     "paths.txt": lines(SHUFFLED, " > "),
     "tight-paths.txt": lines(SHUFFLED, ">"),
     "slashes.txt": lines(SHUFFLED, "/"),

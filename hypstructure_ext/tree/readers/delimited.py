@@ -43,6 +43,9 @@ def read_delimited(text: str, request: Request) -> Graph:
         return read_table(make_table(_split(lines, separator), request), request)
     if has_paths or (request.format is None and _has_slashed_paths(sample)):
         return read_table(make_table(_whole_lines(lines), request), request)
+    if request.format is None and _is_outline(sample):
+        request.notes.append("indentation gives the levels")
+        return _read_outline(lines)
     request.notes.append("cells are separated by spaces")
     return read_table(_spaced_table(lines, request), request)
 
@@ -74,7 +77,27 @@ def _sets_paths_apart(lines: list[str], mark: str) -> bool:
 def _has_slashed_paths(sample: list[str]) -> bool:
     """The line "animal/big cat" is a path; "/m/01 /m/02" and "animal AC/DC" are edges."""
     slashed = [line.split() for line in sample if "/" in line]
-    return 2 * len(slashed) > len(sample) and len({len(words) for words in slashed} - {2, 3}) > 0
+    is_path = (len(words) not in (2, 3) or ("/" in words[0] and "/" not in words[1]) for words in slashed)
+    return 2 * len(slashed) > len(sample) and 2 * sum(is_path) > len(slashed)
+
+
+def _is_outline(sample: list[str]) -> bool:
+    """Indented lines of any number of words. An edge list's lines have the same number, bar a title."""
+    widths = [len(line.lstrip("-* \t").split()) for line in sample]
+    usual = mode(widths or [0])
+    is_indented = len({len(line) - len(line.lstrip()) for line in sample}) > 1
+    return is_indented and (usual == 1 or len(widths) - widths.count(usual) > 1)
+
+
+def _read_outline(lines: list[str]) -> Graph:
+    graph, above = Graph(), list[tuple[int, int]]()  # (indentation, node)
+    for line in filter(str.strip, map(str.expandtabs, lines)):
+        indentation = len(line) - len(line.lstrip())
+        while above and above[-1][0] >= indentation:
+            above.pop()
+        name = line.strip().removeprefix("- ").removeprefix("* ").removesuffix(":").strip()
+        above.append((indentation, graph.under(above[-1][1] if above else None, name)))
+    return graph
 
 
 def _split(lines: list[str], separator: str) -> list[Row]:

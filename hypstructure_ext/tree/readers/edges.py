@@ -107,7 +107,8 @@ def _link(
     with_parent = {b for a, b in zip(parent.cells, child.cells, strict=True) if a and a != b}
     mentions = Counter(parent.cells)
     # A root's parent may be blank, the root itself, or a placeholder such as NULL.
-    nobody = {""} | {name for name in PLACEHOLDERS - with_parent if mentions[name] == 1}
+    tops = mentions.keys() - with_parent - {""}
+    nobody = {""} | {name for name in tops & PLACEHOLDERS if len(tops) == mentions[name] == 1}
     for line, above, below, text in zip(table.lines, parent.cells, child.cells, lengths, strict=True):
         if not below and (not above or above in with_parent or mentions[above] == 1):
             raise ValueError(f"line {line} has no child{f' for {above!r}' * bool(above)}: is it cut off?")

@@ -20,20 +20,22 @@ class Words:
         return not self._words.isdisjoint(words_of(heading)[-1:])
 
 
-PARENT = Words("parent parents parentid hypernym broader")
-CHILD = Words("child children childid hyponym narrower")
+PARENT = Words("parent parents parentid hypernym broader ancestor")
+CHILD = Words("child children childid hyponym narrower descendant")
 EDGE_END = Words("source target from to src dst u v node")
 LENGTH = Words("length len weight distance dist cost")
 NAME = Words("name title text")
 NUMBER = Words("id idx index label no nr num number target y classid")
 CODE = Words("id code wnid synset key")
 CLASS = Words("class cls label fine leaf species target y classid")
-COARSE = Words("coarse super superclass supercategory supergroup top main kingdom domain grandparent")
-FINE = Words("fine sub subclass subcategory subgroup subtype leaf species breed")
+COARSE = Words(
+    "coarse super superclass supercategory supergroup top main broad general kingdom domain grandparent"
+)
+FINE = Words("fine sub subclass subcategory subgroup subtype leaf species breed specific")
 RANK = Words(
-    "level lvl l rank tier class classes cls category group type label mid middle medium phylum "
-    "division order suborder superfamily family subfamily tribe genus subspecies taxon clade department "
-    "section manufacturer make model variant product item"
+    "level lvl l rank tier class classes subclasses subcategories members labels cls category group type "
+    "label mid middle medium phylum division order suborder superfamily family subfamily tribe genus "
+    "subspecies taxon clade department section manufacturer make model variant product item"
 )
 NOT_A_RANK = Words(
     "file filename filepath path image images img photo url uri link note notes comment comments remark "

@@ -26,6 +26,7 @@ _CHILD_KEYS = (
 _LENGTH_KEYS = ("length", "branchlength", "edgelength", "distance", "dist", "weight")
 _NUMBER_KEYS = ("label", "classid", "classidx", "classindex", "labelid", "index", "idx", "id")
 _PARENT_KEYS = ("parent", "parents")
+_OWN_KEYS = frozenset((*_NAME_KEYS, *_NUMBER_KEYS, *_LENGTH_KEYS))
 
 
 def _fields(mapping: Pairs) -> dict[str, Any]:
@@ -34,15 +35,14 @@ def _fields(mapping: Pairs) -> dict[str, Any]:
 
 def is_record(value: Any) -> bool:
     """Whether a mapping describes one node. "children" beside "adults" is a name, and no field."""
-    if not isinstance(value, Pairs):
+    if not isinstance(value, Pairs) or not value.items:
         return False
     fields = _fields(value)
-    if any(isinstance(fields.get(key), str) for key in (*_NAME_KEYS, *_NUMBER_KEYS, *_LENGTH_KEYS)):
+    if any(isinstance(fields[key], str) for key in _OWN_KEYS.intersection(fields)):
         return True
-    known = [key for key in fields if key in ("children", *_PARENT_KEYS)]
-    rest = [item for key, item in fields.items() if key not in known and not headings.NOT_A_RANK.end(key)]
-    described = any(isinstance(fields.get(key), str) for key in ("description", "definition"))
-    return (bool(known) or described) and not rest
+    known = fields.keys() & {"children", *_PARENT_KEYS}
+    is_described = isinstance(fields.get("description", fields.get("definition")), str)
+    return bool(known or is_described) and all(map(headings.NOT_A_RANK.end, fields.keys() - known))
 
 
 def read_nested(document: Any, request: Request) -> Graph:
@@ -138,14 +138,19 @@ class _Walk:
         for key in ("", *_NUMBER_KEYS):
             numbers = self.numbers.get(key, [])
             classes = numbered_classes(self.graph, numbers, key)
-            if numbers and not key and not (classes and is_consecutive(number for _, number in numbers)):
+            covers_leaves = classes is not None and set(classes).issuperset(self.graph.leaves())
+            if (
+                numbers
+                and not key
+                and not (covers_leaves and is_consecutive(number for _, number in numbers))
+            ):
                 if request.format is None:
                     raise ValueError(
                         f"the number beside {self.graph.names[numbers[0][0]]!r} is not one of a run of "
                         'labels: write lengths as {"name": ..., "length": ...}, or pass format="nested" '
                         "to ignore such numbers"
                     )
-            elif classes and (key != "id" or set(classes).issuperset(self.graph.leaves())):
+            elif classes and (key != "id" or covers_leaves):
                 self.graph.classes = classes
                 if request.classes is None:
                     request.notes.append(f"labels follow the numbers{f' in {key!r}' * bool(key)}")

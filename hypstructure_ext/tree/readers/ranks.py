@@ -111,7 +111,10 @@ def _untangled(columns: list[Column], request: Request) -> list[Column]:
 
 def _check_ranks(columns: list[Column], request: Request) -> None:
     """A column whose heading does not call it a rank must behave as one."""
-    any_named = any(headings.names_a_rank(column.heading) for column in columns)
+    *above, finest = (headings.names_a_rank(column.heading) for column in columns)
+    if sum(above) > 1 and not finest and not headings.NAME.end(columns[-1].heading):
+        raise _ask_for_columns(f"{columns[-1]} may name the classes or single images", columns)
+    any_named = any(above) or finest
     for coarse, fine in pairwise(columns):
         says_alias = any(headings.CODE.end(c.heading) or headings.NAME.end(c.heading) for c in (coarse, fine))
         named = headings.names_a_rank(coarse.heading) and headings.names_a_rank(fine.heading)

@@ -14,6 +14,7 @@ from .request import Request, clean
 from .table import check_shape, fold, make_table
 from .tabular import read_table
 
+_DETAILS = headings.Words("version description comment source license $schema")
 _WRAPPERS = headings.Words("tree hierarchy taxonomy data categories classes labels nodes paths root")
 
 
@@ -23,7 +24,8 @@ def read_document(document: Any, request: Request) -> Graph:
         edges = fields.get("edges", fields.get("links"))
         if isinstance(edges, list) and edges and not isinstance(edges[0], str):
             return _read_edge_document(edges, fields.get("classes"), request)
-        document = _unwrapped(document)
+        is_coco = "categories" in fields and not fields.keys().isdisjoint(("images", "annotations"))
+        document = fields["categories"] if is_coco else _unwrapped(document)
     if isinstance(document, Pairs):
         return _read_mapping(document, request)
     if not isinstance(document, list) or not document:
@@ -89,8 +91,11 @@ def _read_mapping(document: Pairs, request: Request) -> Graph:
             ]
             return _read_keyed_paths(paths, request)
         rows = [[value, key] for key, value in document.items]
-        return _read_rows(rows, replace(request, format=request.format or "edges"))
-    if all(isinstance(value, list) and all(map(_is_cell, value)) for value in values):
+        return _read_rows(rows, request)
+    document.items = [
+        item for item in document.items if not (item[0] in _DETAILS and isinstance(item[1], str))
+    ]
+    if all(isinstance(value, list) and all(map(_is_cell, value)) for _, value in document.items):
         lists = [(key, list(map(_text, value))) for key, value in document.items if value]
         if request.format == "paths" or (lists and _are_paths(lists)):
             return _read_keyed_paths(

@@ -169,7 +169,9 @@ class _Top:
             known = len(cells) if counts_columns else sum(map(is_heading, cells))
             is_widest = all(len(above) < len(cells) for above in self.filled[:index])
             enough = known == len(cells) or (is_widest and 2 * known >= len(cells))
-            if len(cells) >= width and enough and known > most and not self._resembles_data(index):
+            follows_a_gap = index > 0 and self.rows[index][0] > self.rows[index - 1][0] + 1
+            is_better = known > most or (known == most == len(cells) and follows_a_gap)
+            if len(cells) >= width and enough and is_better and not self._resembles_data(index):
                 best, most = index, known
             elif best is not None or (len(cells) >= width and self._recurs(index)):
                 break
@@ -183,9 +185,11 @@ class _Top:
             return header and len(self.columns) > 1
         (text,), (line, _), (next_line, following) = self.filled[index], *self.rows[index : index + 2]
         is_outline = len(self.filled[index + 1]) == 1 and following[-1] and len(following) > 1
-        if ">" in text or is_outline or text in (self.request.classes or ()) or self._resembles_data(index):
+        is_path = ">" in text or ("/" in text and len(self.columns) == 1)
+        if is_path or is_outline or text in (self.request.classes or ()) or self._resembles_data(index):
             return False
-        signs = (" " in text or text.endswith(":")) + (next_line > line + 1)
+        stands_out = len(self.columns) == 1 and all(">" in cell for cell in self.columns[0][index + 1 :])
+        signs = (" " in text or text.endswith(":") or stands_out) + (next_line > line + 1)
         header_follows = len(self.filled[index + 1]) > 1 and not self._recurs(index + 1)
         if signs == 1 and not header_follows and self.request.classes is None:
             raise ValueError(

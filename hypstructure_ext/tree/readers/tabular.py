@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from itertools import permutations
 
 from ..graph import Graph
@@ -13,10 +14,12 @@ from .ranks import read_ranks
 from .request import EDGE_FORMATS, Request
 from .table import Column, Table
 
+_PLURALS = headings.Words("classes subclasses subcategories children members labels")
 _EDGES_OR_RANKS = 'pass format="edges" if a node is its name, or format="ranks" if it is its whole path'
 
 
 def read_table(table: Table, request: Request) -> Graph:
+    table = _with_a_row_per_member(table)
     columns = table.filled() if request.columns is None else table.pick(request.columns)
     if not columns:
         raise ValueError("every cell is blank")
@@ -33,6 +36,24 @@ def read_table(table: Table, request: Request) -> Graph:
     if request.format in EDGE_FORMATS or (request.format is None and _lists_edges(table, columns, request)):
         return read_edges(table, columns, request)
     return read_ranks(table, columns, request)
+
+
+def _with_a_row_per_member(table: Table) -> Table:
+    """Under a heading such as "classes", the cell "beaver, dolphin, otter" is three rows."""
+    for column in table.columns:
+        members = [re.split("[,;|]", cell) for cell in column.cells] if _PLURALS.end(column.heading) else []
+        if 2 * sum(len(names) > 1 for names in members) > sum(map(bool, column.cells)):
+            groups = zip(
+                *(c.cells for c in table.filled() if c is not column and not c.holds_numbers()), strict=True
+            )
+            if len(set(groups)) < len(members):  # a row per class, with names such as "tench, Tinca tinca"
+                continue
+            rows = [row for row, names in enumerate(members) for _ in names]
+            columns = [other._replace(cells=[other.cells[row] for row in rows]) for other in table.columns]
+            cells = [name.strip() for names in members for name in names]
+            columns[column.position] = column._replace(cells=cells)
+            return Table([table.lines[row] for row in rows], columns, has_header=True)
+    return table
 
 
 def _lists_edges(table: Table, columns: list[Column], request: Request) -> bool:
@@ -114,9 +135,11 @@ def _headless_edges(columns: list[Column], request: Request) -> bool:
 
 def _pairs_are_edges(first: Column, second: Column, request: Request) -> bool:
     """Two levels read the same either way, unless a name stands under two parents."""
+    pairs = {pair for pair in zip(first.cells, second.cells, strict=True) if all(pair)}
+    if any(a == b for a, b in pairs) and first.holds_numbers() and second.holds_numbers():
+        raise ValueError(f"the numbers may be nodes, or count each rank on its own: {_EDGES_OR_RANKS}")
     if inner_names(first, second):
         return True
-    pairs = {pair for pair in zip(first.cells, second.cells, strict=True) if all(pair)}
     if request.columns is None and len(pairs) > max(len({a for a, _ in pairs}), len({b for _, b in pairs})):
         raise ValueError(f"a name stands under two parents: {_EDGES_OR_RANKS}")
     return False
