@@ -18,6 +18,7 @@ RECIPE: dict[str, Any] = {
     "lr": 0.05,
     "weight_decay": 5e-3,
     "device": "cpu",
+    "quiet": True,
 }
 
 
@@ -35,9 +36,11 @@ def run(args: argparse.Namespace) -> None:
     data, tree, unseen = write_digits(out / "data")
     runs = []
     for method in ("flat", "l2", "hyp"):
+        print(f"Training {out / method}", flush=True)
         config = configure(data=str(data), tree=str(tree), out=str(out / method), method=method, **RECIPE)
         runs.append(train(config).path)
-    report = write_report(runs, out, ood=[str(unseen)], say=print)
+    # k as for CIFAR-10: the default of 200 is more rows than a digit has.
+    report = write_report(runs, out, ood=[str(unseen)], neighbours=50, say=print)
     print("CPCC says how well the features follow the tree. On so small a test set, and with one seed,")
     print("the differences in accuracy and AUROC are noise.")
     print(f"Report: {report}")

@@ -50,7 +50,7 @@ def mistake_distance(predictions: Array, labels: Array, tree: LabelTree) -> floa
     distances = []
     for start in range(0, len(mistakes), _PAIRS_AT_ONCE):  # a table of all classes may not fit
         nodes, ends = np.unique(tree.class_nodes[mistakes[start:][:_PAIRS_AT_ONCE]], return_inverse=True)
-        distances.append(np.asarray(tree.node_distances(nodes))[tuple(ends.reshape(-1, 2).T)])
+        distances.append(tree.node_distances(nodes).numpy()[tuple(ends.reshape(-1, 2).T)])
     return float(np.average(np.concatenate(distances), weights=repeats))
 
 

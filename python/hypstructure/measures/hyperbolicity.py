@@ -11,6 +11,9 @@ from hypstructure_ext import max_min_product
 from .arrays import Array, as_features, sample_rows
 
 
+SAMPLES, ROWS = 10, 1500
+
+
 class Estimate(NamedTuple):
     mean: float
     std: float
@@ -29,7 +32,7 @@ def relative_delta(distances: Array) -> float:
     return (2 * delta / d.max()).item()
 
 
-def delta_rel(features: Array, *, samples: int = 10, rows: int = 1500, seed: int = 0) -> Estimate:
+def delta_rel(features: Array, *, samples: int = SAMPLES, rows: int = ROWS, seed: int = 0) -> Estimate:
     """`relative_delta` of Euclidean distances, over random samples of rows with a random base point each.
 
     Poincaré distances are not used: between clipped rows they measure the clip and not the features.
@@ -45,7 +48,7 @@ def delta_rel(features: Array, *, samples: int = 10, rows: int = 1500, seed: int
 
 
 @lru_cache
-def noise_delta_rel(dimension: int, *, samples: int = 10, rows: int = 1500, seed: int = 0) -> Estimate:
+def noise_delta_rel(dimension: int, *, samples: int = SAMPLES, rows: int = ROWS, seed: int = 0) -> Estimate:
     """`delta_rel` of Gaussian noise. It falls as the dimension grows, with no tree in sight."""
     noise = np.random.default_rng(seed).standard_normal((samples * rows, dimension), dtype=np.float32)
     return delta_rel(noise, samples=samples, rows=rows, seed=seed)

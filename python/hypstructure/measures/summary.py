@@ -10,7 +10,7 @@ from hypstructure_ext import LabelTree
 from .accuracy import VOTERS, accuracies
 from .arrays import Array, as_features, as_float64, as_labels, unit_rows
 from .correlation import cpcc, cpcc_interval, shuffled_cpcc
-from .hyperbolicity import delta_rel, noise_delta_rel
+from .hyperbolicity import ROWS, delta_rel, noise_delta_rel
 from .neighbours import nearest
 from .ood import auroc_by_directions, class_mahalanobis_scores, detection, whitened
 from .spectrum import kernel_spectrum, predicted_gaps
@@ -63,7 +63,7 @@ def measure(
         **_correlations(test, test_labels, tree),
         "delta_rel": delta.mean,
         "delta_rel_std": delta.std,
-        "delta_rel_noise": noise_delta_rel(test.shape[1], rows=min(len(test), 1500)).mean,
+        "delta_rel_noise": noise_delta_rel(test.shape[1], rows=min(len(test), ROWS)).mean,
         **found,
         "spectrum": {"predicted_gaps": gaps, "eigenvalues": kernel_spectrum(test).tolist()},
         "dimension": test.shape[1],

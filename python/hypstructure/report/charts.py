@@ -14,6 +14,7 @@ from .style import FAINT, panels, shorten, styled
 
 Series = Mapping[str, tuple[ArrayLike, ArrayLike]]
 _DASHES = ("-", "--", ":", "-.")
+_MOST_MARKERS = 20
 
 
 @styled
@@ -27,10 +28,11 @@ def spectrum(eigenvalues: Series, gaps: Sequence[int]) -> Figure:
         values[name] = x, y
         drops[name] = x[1:-1], y[:, 1:-1] / y[:, 2:]  # the first eigenvalue is the rows' common mean
     figure, axes = _chart({"Eigenvalue": values, "Eigenvalue over the next": drops}, "Rank", height=3.0)
-    axes[0].set_yscale("log")
-    axes[0].yaxis.set_major_formatter("{x:g}")
-    axes[0].yaxis.set_minor_formatter(NullFormatter())
     for plot in axes:
+        if plot.dataLim.y1 > 10 * plot.dataLim.y0 > 0:
+            plot.set_yscale("log")
+            plot.yaxis.set_major_formatter("{x:g}")
+            plot.yaxis.set_minor_formatter(NullFormatter())
         _ranks_with_gaps(plot, gaps)
     return figure
 
@@ -55,13 +57,13 @@ def curves(by_quantity: Mapping[str, Series]) -> Figure:
 @styled
 def radii(by_depth: Series) -> Figure:
     """The prototypes' mean distance from the origin at each depth of the tree."""
-    return _chart({"Prototype radius": by_depth}, "Depth (0 is the root)", marker="o")[0]
+    return _chart({"Prototype radius": by_depth}, "Depth (0 is the root)")[0]
 
 
 @styled
 def dimension_sweep(by_measure: Mapping[str, Series]) -> Figure:
     """Measures against the features' dimension: a panel for each measure."""
-    figure, axes = _chart(by_measure, "Dimension", marker="o")
+    figure, axes = _chart(by_measure, "Dimension")
     for plot, series in zip(axes, by_measure.values(), strict=True):
         ticks = np.unique(np.concatenate([np.asarray(x) for x, _ in series.values()]))
         plot.set_xscale("log")
@@ -70,9 +72,7 @@ def dimension_sweep(by_measure: Mapping[str, Series]) -> Figure:
     return figure
 
 
-def _chart(
-    by_title: Mapping[str, Series], x_label: str, *, height: float = 2.5, marker: str = ""
-) -> tuple[Figure, list[Axes]]:
+def _chart(by_title: Mapping[str, Series], x_label: str, *, height: float = 2.5) -> tuple[Figure, list[Axes]]:
     """Each series as its mean, in a band from the lowest seed to the highest."""
     names = list(dict.fromkeys(name for series in by_title.values() for name in series))
     legend_columns = int(np.clip(120 // (max(map(len, names)) + 6), 1, 5))
@@ -94,7 +94,7 @@ def _chart(
                 seeds.mean(axis=0),
                 color=SERIES[place],
                 linestyle=_DASHES[lap % len(_DASHES)],
-                marker="o" if seeds.shape[1] == 1 else marker,
+                marker="o" if seeds.shape[1] <= _MOST_MARKERS else "",
             )
             if len(seeds) > 1:
                 plot.fill_between(x, seeds.min(0), seeds.max(0), color=SERIES[place], alpha=0.2, linewidth=0)

@@ -20,12 +20,12 @@ _LOGGED = {
     "test_cpcc_leaves": "Test CPCC, leaves",
     "cpcc": "The regulariser's own CPCC",
     "clipped_share": "Share of clipped rows",
-    "single_row_classes": "Single-row classes in a batch",
+    "center": "Centre term",
 }
 _SWEPT = {
     "cpcc_leaves": "CPCC, leaves",
     "cpcc": "CPCC, all nodes",
-    "delta_rel": "δ rel",
+    "delta_rel": "Relative δ",
     "fine_accuracy": "Fine accuracy",
     "coarse_accuracy": "Coarse accuracy",
 }

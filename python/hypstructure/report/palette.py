@@ -31,10 +31,10 @@ def class_palette(tree: LabelTree) -> Palette:
     for index, labels in enumerate(groups.values()):
         if len(groups) <= len(_FEW_HUES):
             hue, _, saturation = colorsys.rgb_to_hls(*to_rgb(_FEW_HUES[index]))
-            middle, reach = 0.5, 0.19
+            middle, reach = 0.46, 0.17
         else:  # neighbouring hues also differ in depth of colour
             hue, reach = index / len(groups), 0.09
             middle, saturation = (0.36, 0.75) if index % 2 else (0.62, 0.9)
         shades = middle + reach * (np.linspace(-1, 1, len(labels)) if len(labels) > 1 else np.array([-0.5]))
-        colours[labels] = [colorsys.hls_to_rgb(hue, shade, min(saturation, 0.85)) for shade in shades]
+        colours[labels] = [colorsys.hls_to_rgb(hue, shade, min(saturation, 0.72)) for shade in shades]
     return Palette(colours, groups)

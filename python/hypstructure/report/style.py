@@ -31,8 +31,10 @@ _STYLE: dict[str, Any] = {
     "xtick.labelsize": 8,
     "ytick.labelsize": 8,
     "lines.linewidth": 1.5,
-    "lines.markersize": 4,
+    "lines.markersize": 3,
     "legend.frameon": False,
+    "figure.constrained_layout.hspace": 0.06,
+    "figure.constrained_layout.wspace": 0.05,
     "savefig.dpi": 200,
 }
 

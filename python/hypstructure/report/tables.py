@@ -27,7 +27,7 @@ def headline(comparisons: Sequence[Comparison]) -> Table:
     """The paper's table, with a control under each measure that can flatter."""
     group = "Distortion of the hierarchy"
     columns = [
-        Column(group, "δ rel", at("delta_rel"), LOWER, notes=(("noise {}", (at("delta_rel_noise"),)),)),
+        Column(group, "Relative δ", at("delta_rel"), LOWER, notes=(("noise {}", (at("delta_rel_noise"),)),)),
         _cpcc(group, "CPCC, leaves", "cpcc_leaves"),
         _cpcc(group, "CPCC, all nodes", "cpcc"),
         _percent("Accuracy, %", "Fine", at("fine_accuracy")),

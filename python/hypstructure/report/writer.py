@@ -55,7 +55,6 @@ def write_report(
 
     comparisons = compare(evaluations)
     headline = tables.headline(comparisons)
-    say(_as_text(headline))
     prefixes = [f"{number + 1}-" for number in range(len(comparisons))] if len(comparisons) > 1 else [""]
     page = _TEMPLATES.get_template("report.html").render(
         headline=headline,
@@ -69,6 +68,7 @@ def write_report(
     )
     with atomic_write(folder / "report.html") as file:
         file.write(page.encode())
+    say(_as_text(headline))
     return folder / "report.html"
 
 

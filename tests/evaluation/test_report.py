@@ -1,0 +1,124 @@
+import json
+import re
+import shutil
+
+import numpy as np
+import pytest
+
+from hypstructure.cli import main
+from hypstructure.report.cells import clear_winner
+from hypstructure.report.evaluation import name_sets
+from hypstructure.runs import Run
+from hypstructure.training import configure, train
+from hypstructure_ext import LabelTree, hyp_cpcc
+
+
+def read_metrics(run):
+    return json.loads((run / "metrics.json").read_text(), parse_constant=pytest.fail)
+
+
+def first_table(folder):
+    """The rows of the report's first table, as lists of the cells' HTML."""
+    table = (folder / "report.html").read_text(encoding="utf-8").split("</table>")[0]
+    rows = re.findall(r'<th scope="row">(.*?)</tr>', table, re.DOTALL)
+    return {row.split("\n")[0]: row.split("<td>") for row in rows}
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory, clusters):
+    """Short runs that differ in method, seed, dimension and task loss, evaluated together."""
+    folder = tmp_path_factory.mktemp("runs")
+    tree = LabelTree.from_paths([("top", f"group {label % 3}", f"class {label}") for label in range(6)])
+    tree.save(folder / "tree.json")
+    (train_x, train_y), (test_x, test_y) = clusters(30), clusters(10, seed=1)
+    data = folder / "blobs.npz"
+    np.savez(data, train_x=train_x, train_y=train_y, test_x=test_x, test_y=test_y, classes=tree.classes)
+    np.savez(folder / "r&d's.npz", x=clusters(5, noise=3.0)[0])
+    runs = {
+        "flat": {"method": "flat"},
+        "hyp-0": {},
+        "hyp-1": {"seed": 1},
+        "narrow": {"dim": 4},
+        "supcon": {"loss": "supcon"},
+    }
+    shared = {"data": str(data), "tree": str(folder / "tree.json"), "epochs": 3, "dim": 8, "hidden": 16}
+    for name, options in runs.items():
+        train(configure(**shared | options, out=str(folder / name), quiet=True, device="cpu"))
+    shutil.copytree(folder / "hyp-0", folder / "copy")
+    paths = [str(folder / name) for name in (*runs, "copy")]
+    options = ["--ood", str(folder / "r&d's.npz"), "--out", str(folder), "--no-umap", "--figures", "pdf"]
+    assert main(["evaluate", *paths, *options]) == 0
+    return folder
+
+
+def test_metrics_are_strict_json_with_the_runs_own_figures(folder):
+    run, metrics = Run.open(folder / "hyp-0"), read_metrics(folder / "hyp-0")
+    z, y, logits = run.embed("test")
+    assert metrics["version"] == 1
+    assert metrics["fine_accuracy"] == pytest.approx((logits.argmax(1) == y).double().mean().item())
+    assert metrics["coarse_accuracy"] == pytest.approx((logits.argmax(1) % 3 == y % 3).double().mean().item())
+    assert metrics["cpcc"] == pytest.approx(hyp_cpcc(z, y, run.tree).item())
+    assert metrics["cpcc_leaves"] == pytest.approx(hyp_cpcc(z, y, run.tree, leaf_only=True).item())
+    assert 0 < metrics["delta_rel"] < 1
+    assert [list(rates) for rates in metrics["ood"]["r&d's"].values()] == [["auroc", "aupr", "fpr95"]] * 6
+
+
+def test_a_run_without_a_classifier_is_scored_by_its_neighbours(folder):
+    metrics = read_metrics(folder / "supcon")
+    assert metrics["fine_accuracy"] == metrics["accuracy"]["knn"]["fine"]
+    assert "accuracy by 50-NN" in first_table(folder)["HypStructure, dim 8, loss supcon"][0]
+
+
+def test_seeds_are_averaged_and_a_copy_is_not_a_seed(folder):
+    rows = first_table(folder)
+    assert len(rows) == 4
+    heading, delta, *_ = rows["HypStructure, dim 8, loss ce"]
+    values = [read_metrics(folder / name)["delta_rel"] for name in ("hyp-0", "hyp-1")]
+    assert "2 seeds" in heading
+    assert delta.startswith(f'{np.mean(values):.3f} <span class="deviation">({np.std(values, ddof=1):.3f})')
+
+
+def test_the_page_is_self_contained_and_keeps_names_as_text(folder):
+    page = (folder / "report.html").read_text(encoding="utf-8")
+    saved = {path.stem for path in (folder / "figures").glob("*.pdf")}
+    assert saved == {"distances", "spectrum", "directions", "radii", "training", "dimension"}
+    assert re.findall(r'(?:src|href)="([^;"]*)', page) == ["data:image/svg+xml"] * len(saved)
+    assert "r&amp;d&#39;s" in page
+    assert "r&d" not in page
+
+
+@pytest.mark.parametrize("words", [["{}/flat", "{}/absent"], ["{}/flat", "--ood", "{}/absent.npz"]])
+def test_a_mistyped_path_is_named_and_nothing_is_overwritten(folder, capsys, words):
+    before = (folder / "flat" / "metrics.json").read_bytes()
+    assert main(["evaluate", *(word.format(folder) for word in words)]) == 1
+    assert "absent" in capsys.readouterr().err
+    assert (folder / "flat" / "metrics.json").read_bytes() == before
+
+
+def test_ood_sets_with_one_name_stay_apart():
+    assert list(name_sets(["a/test", "b/test", "c/dtd.npz", "svhn"])) == ["a/test", "b/test", "dtd", "svhn"]
+
+
+@pytest.mark.parametrize(
+    ("samples", "winner"),
+    [
+        ([[1, 2, 3], [11, 12, 13], [4, 5, 6]], 1),
+        ([[1, 2, 3], [11, 12, 13], [10, 11, 13]], None),
+        ([[1], [100]], None),
+        ([[1, 1], [1, 1]], None),
+        ([[1, 2], [np.nan, 9]], None),
+    ],
+)
+def test_only_a_significant_lead_wins(samples, winner):
+    assert clear_winner([np.array(sample, dtype=float) for sample in samples]) == winner
+
+
+def test_the_demo_shows_the_effect_and_claims_no_other(tmp_path):
+    assert main(["demo", "--out", str(tmp_path)]) == 0
+    flat, l2, hyp = (read_metrics(tmp_path / method) for method in ("flat", "l2", "hyp"))
+    assert flat["cpcc_leaves"] <= 0.30
+    assert hyp["cpcc_leaves"] >= 0.80
+    assert min(run["fine_accuracy"] for run in (flat, l2, hyp)) > 0.95
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "Test rows on the Poincaré disk" in page
+    assert "<strong>" not in page
