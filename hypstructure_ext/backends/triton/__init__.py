@@ -1,7 +1,6 @@
 """The "triton" back end: a kernel a file, with the formulas in `formulas.py`.
 
 No kernel adds floats atomically or waits for another program, and no size is read back by the host.
-Loops with run-time bounds are `while` loops, which Triton 3.6's interpreter needs.
 """
 
 from .correlate import correlate

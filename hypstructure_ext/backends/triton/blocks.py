@@ -48,10 +48,16 @@ def row_norms(starts, live, DIM: tl.constexpr, COLUMNS: tl.constexpr):
 
 
 @triton.jit
+def queues(members, indices):
+    """For each row, a queue of the indices of its members; and the length of the longest."""
+    return tl.where(members, indices, NONE), tl.max(tl.sum(members.to(tl.int32), 1))
+
+
+@triton.jit
 def pop(waiting):
-    """Each row's least index (NONE once it has run out), whether any row had one, and what is left."""
+    """Each queue's least index, or NONE once it has run out; and what is left."""
     least = tl.min(waiting, 1)
-    return least, tl.min(least) != NONE, tl.where(waiting == least[:, None], NONE, waiting)
+    return least, tl.where(waiting == least[:, None], NONE, waiting)
 
 
 @triton.jit

@@ -9,15 +9,14 @@ import triton
 import triton.language as tl
 
 from . import records as at
-from .launch import kernel
+from .launch import kernel, loop
 
 
 @triton.jit
 def _count_classes(counts, slots, node_classes, before, members, slot_nodes, node_count, BLOCK: tl.constexpr):
     """Prefix sums of rows and of classes over the nodes: a subtree's share is a difference of two."""
     rows_so_far, classes_so_far = tl.full((), 0, tl.int64), 0
-    first = 0
-    while first <= node_count:
+    for first in loop(0, node_count + 1, BLOCK):
         nodes = first + tl.arange(0, BLOCK)
         label = tl.load(node_classes + nodes, nodes < node_count, -1)
         rows = tl.load(counts + label, label >= 0, 0)
@@ -30,7 +29,6 @@ def _count_classes(counts, slots, node_classes, before, members, slot_nodes, nod
         tl.store(slot_nodes + slot, nodes, rows > 0)
         rows_so_far += tl.sum(rows)
         classes_so_far += tl.sum(present)
-        first += BLOCK
 
 
 @triton.jit
@@ -41,8 +39,7 @@ def _rows_between(before, start, end, live):
 @triton.jit
 def _describe_chains(links, facts, chain_depths, points, paired, BLOCK: tl.constexpr):
     """The moments of each chain's depths, taken from its top so that they do not cancel."""
-    first = 0
-    while first < points:
+    for first in loop(0, points, BLOCK):
         point = first + tl.arange(0, BLOCK)
         live = point < points
         rank = tl.load(links + point * at.LINKS + at.RANK, live, paired)
@@ -50,13 +47,11 @@ def _describe_chains(links, facts, chain_depths, points, paired, BLOCK: tl.const
         top = tl.load(chain_depths + rank, length > 0, 0.0)
         total = tl.full((BLOCK,), 0, tl.float64)
         squares, apart = total, total
-        step, longest = 1, tl.max(length)
-        while step < longest:
+        for step in loop(1, tl.max(length)):
             drop = tl.where(step < length, tl.load(chain_depths + rank + step, step < length, 0.0) - top, 0.0)
             total += drop
             squares += drop * drop
             apart += (2 * step + 1 - length) * drop  # it is below `step` nodes and above the others
-            step += 1
         nodes = tl.maximum(length, 1).to(tl.float64)
         others = tl.maximum(length - 1, 1).to(tl.float64)
         mean, inner = total / nodes, 2 * apart / (nodes * others)
@@ -67,7 +62,6 @@ def _describe_chains(links, facts, chain_depths, points, paired, BLOCK: tl.const
         tl.store(own + at.VARIANCE, variance, live)
         tl.store(own + at.INNER, inner, live)
         tl.store(own + at.INNER_VARIANCE, 2 * nodes * variance / others - inner * inner, live)
-        first += BLOCK
 
 
 @kernel
@@ -93,18 +87,15 @@ def chains_kernel(
     min_count: tl.int64,
     BLOCK: tl.constexpr,
 ):
-    first = 0
-    while first < slot_count:
+    for first in loop(0, slot_count, BLOCK):
         slot = first + tl.arange(0, BLOCK)
         tl.store(slot_nodes + slot, -1, slot < slot_count)
-        first += BLOCK
     tl.debug_barrier()
     _count_classes(counts, slots, node_classes, before, members, slot_nodes, node_count, BLOCK)
     tl.debug_barrier()
 
     points, paired = 0, 0
-    first = 0
-    while first < node_count:
+    for first in loop(0, node_count, BLOCK):
         nodes = first + tl.arange(0, BLOCK)
         live = nodes < node_count
         end, zone = tl.load(ends + nodes, live, 0), tl.load(zones + nodes, live, 0)
@@ -130,7 +121,6 @@ def chains_kernel(
         tl.store(own + at.COLUMNS_DONE, 0, top)
         points += tl.sum(top.to(tl.int32))
         paired += tl.sum(in_pairs.to(tl.int32))
-        first += BLOCK
     tl.debug_barrier()
 
     _describe_chains(links, facts, chain_depths, points, paired, BLOCK)

@@ -1,9 +1,9 @@
-"""Class sums to the loss and its gradient, in seven launches and two more for each further panel.
+"""Class sums to the loss and its gradient, in seven or eight launches.
 
-    chains ─▶ subtrees ─▶ prototypes ─▶ moments ─▶ (weights ─▶ pulls) ─▶ descend
+    chains ─▶ subtrees ─▶ prototypes ─▶ (gap_table ─▶ moments) ─▶ (weights ─▶ pulls) ─▶ descend
 
 Tables are sized for the most points that the batch could have. The true count stays on the device, and
-programs past it exit.
+programs past it exit. Where one panel cannot hold every pair, each panel's gaps are computed again.
 """
 
 import torch
@@ -18,7 +18,7 @@ from .descend import descend_kernel
 from .formulas import clip_length
 from .launch import ceil_div, covering, curvature, launch, row_tile
 from .moments import moments_kernel
-from .panels import Panel, Points, Product
+from .panels import Panel, Points, Product, fill_gaps
 from .prototypes import prototypes_kernel
 from .subtrees import subtrees_kernel
 from .weights import weights_kernel
@@ -37,25 +37,17 @@ class _Batch:
         self.slots, self.dim, self.nodes = sums.shape[0], sums.shape[1] - 1, tables.parents.shape[0]
         chains = self.slots + 1 if objective.leaf_only else 2 * self.slots + tables.zone_changes
         self.most_points = max(1, min(self.nodes, chains))
-        small = self.nodes <= SMALL_TREE
-        self.product = Product.of(torch.float64 if small else dtype, self.dim, small)
+        self.small = self.nodes <= SMALL_TREE
+        self.product = Product.of(torch.float64 if self.small else dtype, self.dim, self.small)
         self.points = Points.around(sums.new_empty(self.most_points, self.dim), self.product)
+        self.panel = Panel.between(self.points, self.points, self.product)
         self.links = pooled.slots.new_empty(self.most_points, at.LINKS.value)
         self.slot_nodes = pooled.slots.new_empty(self.slots)
         self.node_points = pooled.slots.new_empty(self.nodes)
         self.counters = pooled.counts.new_empty(at.COUNTERS.value)
         self.fit = sums.new_empty(at.FIT.value)
-        # What both kernels on tiles of pairs begin and end with.
-        self.pairs = (
-            *self.points,
-            self.links,
-            tables.forks,
-            tables.shortcuts,
-            self.nodes,
-            self.counters,
-            self.fit,
-        )
-        self.pair_sizes = tables.shortcuts.shape[0], self.dim, self.product.tile, self.product.depth
+        self.zones = tables.shortcuts.shape[0]
+        self.tree = self.links, tables.forks, tables.shortcuts, self.nodes
 
     def place_prototypes(self) -> None:
         (sums, counts, slots), tree, objective, dim = self.pooled, self.tables, self.objective, self.dim
@@ -95,30 +87,60 @@ class _Batch:
             *(*self.points, self.counters, clip_length(objective.eps), objective.metric, dim, rows, columns),
         )
 
-    def loss(self, dtype: torch.dtype, kept_gaps: Tensor | None) -> tuple[Tensor, Tensor]:
-        objective, side = self.objective, self.points.pitch // self.product.tile
+    def loss(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        objective, points, product, panel = self.objective, self.points, self.product, self.panel
+        fused = self.small and panel.width == points.pitch  # a launch costs more than their pairs do
+        tile = product.tile if fused else min(product.tile, sizes.TILES.moments)
+        side = points.pitch // tile
         loss, terms = self.fit.new_empty((), dtype=dtype), self.fit.new_empty(2)
         moments = self.fit.new_empty(side * (side + 1) // 2, at.MOMENTS.value)
-        # Any table of the right dtype does where none is kept: None would compile a second kernel.
-        keeping = (self.points.rounded, 0) if kept_gaps is None else (kept_gaps, 1)
-        launch(
-            moments_kernel,
-            (side, side),
-            *(*self.pairs, *keeping, moments, loss, terms),
-            *(objective.offset, objective.cpcc_weight, objective.center_weight, *curvature(objective.c)),
-            *(objective.metric, *self.pair_sizes),
-            num_warps=self.product.warps,
-        )
+        for start in range(0, self.most_points, panel.width):
+            if not fused:
+                fill_gaps(panel.near, start, points, points, product, self.counters, upper=True)
+            launch(
+                moments_kernel,
+                (side, panel.width // tile),
+                *(
+                    *points,
+                    *self.tree,
+                    self.counters,
+                    self.fit,
+                    panel.near,
+                    panel.width,
+                    start,
+                    moments,
+                    loss,
+                    terms,
+                ),
+                *(objective.offset, objective.cpcc_weight, objective.center_weight, *curvature(objective.c)),
+                *(fused, objective.metric, self.zones, self.dim, tile, product.depth),
+                num_warps=product.warps if fused else 8,
+            )
         return loss, terms
 
-    def gradient(self, panel: Panel) -> Tensor:
-        points, product, dim = self.points, self.product, self.dim
+    def gradient(self) -> Tensor:
+        points, product, panel, dim = self.points, self.product, self.panel, self.dim
         parts = ceil_div(dim, product.columns)
         dpoints, alongs = torch.empty_like(points.rows), self.fit.new_empty(self.most_points, parts)
         if self.nodes >= 3:  # the centre term alone comes with a tree of one class
             for start in range(0, self.most_points, panel.width):
-                arguments = *self.pairs, *panel, start, *self.pair_sizes
-                launch(weights_kernel, panel.grid(), *arguments, num_warps=product.warps)
+                if panel.width < points.pitch:
+                    fill_gaps(panel.near, start, points, points, product, self.counters)
+                launch(
+                    weights_kernel,
+                    panel.grid(product),
+                    *(
+                        points.facts,
+                        *self.tree,
+                        self.counters,
+                        self.fit,
+                        *panel,
+                        start,
+                        self.zones,
+                        product.strip,
+                        product.tile,
+                    ),
+                )
                 panel.add_pulls(start, points, points, product, dpoints, self.counters, alongs)
         dsums = self.fit.new_empty(self.slots, 1 + dim)
         rows, columns, _ = row_tile(dim)
@@ -137,9 +159,4 @@ def correlate(
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     batch = _Batch(pooled, tables, objective, dtype)
     batch.place_prototypes()
-    if not gradient:
-        return *batch.loss(dtype, None), None
-    panel = Panel.between(batch.points, batch.points, batch.product)
-    return *batch.loss(dtype, panel.near if panel.width == batch.points.pitch else None), batch.gradient(
-        panel
-    )
+    return *batch.loss(dtype), batch.gradient() if gradient else None

@@ -22,12 +22,13 @@ def distance_weights_kernel(
     x_count: tl.int32,
     y_count: tl.int32,
     TRANSPOSED: tl.constexpr,
+    ROWS: tl.constexpr,
     TILE: tl.constexpr,
 ):
     first_column = panel_start + tl.program_id(1) * TILE
     if first_column >= y_count:
         return
-    x = tile_side(x_facts, tl.program_id(0) * TILE, x_count, TILE)
+    x = tile_side(x_facts, tl.program_id(0) * ROWS, x_count, ROWS)
     y = tile_side(y_facts, first_column, y_count, TILE)
     live = x[1][:, None] & y[1]
     if TRANSPOSED:

@@ -11,8 +11,9 @@ import triton
 import triton.language as tl
 
 from . import records as at
-from .blocks import NONE, load_rows, pop, store_rows
+from .blocks import NONE, load_rows, pop, queues, store_rows
 from .formulas import COINCIDENT
+from .launch import loop
 
 _NEAR_FLOAT32 = tl.constexpr(1 / 16)
 _NEAR_FLOAT64 = tl.constexpr(1e-4)
@@ -110,14 +111,14 @@ def signed_gaps(
     wanted &= ~(2 * norms < least * least)  # both coincide with the centre, as when features collapse
 
     candidates = y[0].to(tl.int32)[None, :]
-    partner, more, waiting = pop(tl.where(wanted & near, candidates, NONE))
-    while more:
+    waiting, longest = queues(wanted & near, candidates)
+    for _ in loop(longest):
+        partner, waiting = pop(waiting)
         squares = tl.full((wanted.shape[0], DEPTH), 0, tl.float64)
         for first in range(0, DIM, DEPTH):
             step = differences(x_rows, x, y_rows, y_facts, partner, first + tl.arange(0, DEPTH), DIM)
             squares += step * step
         gaps = tl.where(candidates == partner[:, None], -tl.sum(squares, 1)[:, None], gaps)
-        partner, more, waiting = pop(waiting)
     least = pair_sizes(x, y) * COINCIDENT
     return tl.where(~wanted | (tl.abs(gaps) <= least * least), 0.0, gaps)
 
@@ -136,22 +137,28 @@ def unpacked(stored, x, y):
 
 
 @triton.jit
-def tile_totals(totals, row_tile, column_tile, width, TILE: tl.constexpr):
-    """Where a tile keeps each row's Σ far weight, each row's Σ weight·gap², and whether it has near pairs."""
-    start = totals + (row_tile.to(tl.int64) * (width // TILE) + column_tile) * (2 * TILE + 1)
-    return start + tl.arange(0, TILE), start + TILE + tl.arange(0, TILE), start + 2 * TILE
+def load_gaps(table, width, panel_start, x, y):
+    """A tile of signed squared gaps from a panel's table."""
+    return unpacked(
+        tl.load(table + x[0][:, None] * width + (y[0] - panel_start), x[1][:, None] & y[1], 0.0), x, y
+    )
+
+
+@triton.jit
+def row_totals(totals, point, tile, width, TILE: tl.constexpr):
+    """Where these rows keep their totals over one tile of a panel's columns."""
+    return totals + (point * (width // TILE) + tile) * at.TOTALS
 
 
 @triton.jit
 def store_weights(weights, gaps, x, y, far, near, totals, width, TILE: tl.constexpr):
-    """Write this program's tile of a panel [rows, width] for `pulls_kernel`. `gaps` are signed."""
-    pulls, bends, has_near = tile_totals(totals, tl.program_id(0), tl.program_id(1), width, TILE)
+    """Write this program's strip of a panel for `pulls_kernel`. `gaps` are signed."""
+    own = row_totals(totals, x[0], tl.program_id(1), width, TILE)
     cells = x[0][:, None] * width + tl.program_id(1) * TILE + tl.arange(0, TILE)
-    tl.store(bends, tl.sum(weights * tl.abs(gaps), 1))
     rounded = tl.where(gaps < 0, 0.0, weights).to(far.dtype.element_ty)
+    near_pairs = tl.sum((gaps < 0).to(tl.int32), 1)
     tl.store(far + cells, rounded)
-    tl.store(pulls, tl.sum(rounded.to(tl.float64), 1))
-    any_near = tl.max((gaps < 0).to(tl.int32))
-    tl.store(has_near, any_near)
-    if any_near:
-        tl.store(near + cells, tl.where(gaps < 0, weights * pair_sizes(x, y), 0.0))
+    tl.store(near + cells, tl.where(gaps < 0, weights * pair_sizes(x, y), 0.0), near_pairs[:, None] > 0)
+    tl.store(own + at.PULL, tl.sum(rounded.to(tl.float64), 1))
+    tl.store(own + at.STRAIN, tl.sum(weights * tl.abs(gaps), 1))
+    tl.store(own + at.NEAR_PAIRS, near_pairs)

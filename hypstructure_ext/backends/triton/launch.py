@@ -19,14 +19,24 @@ class Tiles(NamedTuple):
     most_columns: int
     nodes: int  # of the tree, in a step of a scan
     pairs: tuple[int, int, int]  # side of a tile of pairs: small tree, float64 product, float32 product
+    strip: int  # rows of such a tile that go through float64 arithmetic at once
+    moments: int  # the longest side of a tile of moments
     depth: int  # of a step of a matrix product
     subtrees: tuple[int, int, int]  # points, classes under each and columns, in a step of a subtree's sum
 
 
-GPU_TILES = Tiles(1024, 8, 512, 1024, (16, 32, 64), 16, (1, 16, 128))
+GPU_TILES = Tiles(1024, 8, 512, 1024, (16, 32, 64), 8, 32, 16, (1, 16, 128))
 # The interpreter pays for each operation and hardly for its size.
-INTERPRETER_TILES = Tiles(1 << 16, 128, 512, 4096, (128, 256, 256), 256, (128, 8, 512))
+INTERPRETER_TILES = Tiles(1 << 16, 128, 512, 4096, (128, 256, 256), 256, 256, 256, (128, 8, 512))
 TILES = INTERPRETER_TILES if INTERPRETED else GPU_TILES
+
+
+def _interpreted_range(*bounds: Any) -> range:
+    return range(*(bound.handle.data.item() if isinstance(bound, tl.tensor) else bound for bound in bounds))
+
+
+# `range` for bounds known only at run time, which Triton 3.6's interpreter cannot turn into integers.
+loop: Any = _interpreted_range if INTERPRETED else tl.range
 
 
 def ceil_div(total: int, part: int) -> int:

@@ -10,11 +10,11 @@ import triton.language as tl
 from . import records as at
 from .blocks import arrives_last
 from .formulas import center_radius, pearson, poincare_distance, reciprocal, root_curvature
-from .gaps import both, packed, pair_stretches, signed_gaps, tile_side
-from .launch import kernel
+from .gaps import both, load_gaps, packed, pair_stretches, signed_gaps, tile_side
+from .launch import kernel, loop
 from .tree_distances import tree_distances
 
-_MERGED = tl.constexpr(256)  # tiles in a step
+_MERGED = tl.constexpr(512)  # tiles in a step
 
 
 @triton.jit
@@ -43,8 +43,7 @@ def _merged(moments, tiles):
     """The arguments of `pearson`."""
     zero = tl.full((_MERGED,), 0, tl.float64)
     pairs, tree_total, total, widest = zero, zero, zero, zero
-    first = 0
-    while first < tiles:
+    for first in loop(0, tiles, _MERGED):
         tile = first + tl.arange(0, _MERGED)
         own, live = moments + tile.to(tl.int64) * at.MOMENTS, tile < tiles
         weight = tl.load(own + at.PAIRS, live, 0.0)
@@ -52,13 +51,11 @@ def _merged(moments, tiles):
         tree_total += weight * tl.load(own + at.TREE_MEAN, live, 0.0)
         total += weight * tl.load(own + at.DISTANCE_MEAN, live, 0.0)
         widest = tl.maximum(widest, tl.load(own + at.WIDEST, live, 0.0))
-        first += _MERGED
     all_pairs = tl.sum(pairs)
     tree_mean, mean = tl.sum(tree_total) / all_pairs, tl.sum(total) / all_pairs
 
     tree_squares, squares, products = zero, zero, zero
-    first = 0
-    while first < tiles:
+    for first in loop(0, tiles, _MERGED):
         tile = first + tl.arange(0, _MERGED)
         own, live = moments + tile.to(tl.int64) * at.MOMENTS, tile < tiles
         weight = tl.load(own + at.PAIRS, live, 0.0)
@@ -67,7 +64,6 @@ def _merged(moments, tiles):
         tree_squares += tl.load(own + at.TREE_SQUARES, live, 0.0) + weight * t * t
         squares += tl.load(own + at.DISTANCE_SQUARES, live, 0.0) + weight * d * d
         products += tl.load(own + at.PRODUCTS, live, 0.0) + weight * t * d
-        first += _MERGED
     return all_pairs, tree_mean, mean, tl.sum(tree_squares), tl.sum(squares), tl.sum(products), tl.max(widest)
 
 
@@ -84,8 +80,9 @@ def moments_kernel(
     node_count: tl.int32,
     counters,
     fit,  # out [FIT]
-    kept_gaps,  # out [pitch, pitch], if `keep`
-    keep: tl.int32,
+    table,  # [pitch, width]: a panel of gaps; if FUSED, they are computed here and left in it
+    width,
+    panel_start: tl.int32,
     moments,  # scratch [tiles, MOMENTS]
     loss,  # out []
     terms,  # out [2]
@@ -94,25 +91,29 @@ def moments_kernel(
     center_weight: tl.float64,
     c: tl.float64,
     c_tensor,
+    FUSED: tl.constexpr,
     METRIC: tl.constexpr,
     ZONES: tl.constexpr,
     DIM: tl.constexpr,
     TILE: tl.constexpr,
     DEPTH: tl.constexpr,
 ):
-    i, j, count = tl.program_id(0), tl.program_id(1), tl.load(counters + at.POINTS).to(tl.int32)
+    i, j = tl.program_id(0), panel_start // TILE + tl.program_id(1)
+    count = tl.load(counters + at.POINTS).to(tl.int32)
     if (i > j) | (j * TILE >= count):
         return
     x, y = tile_side(facts, i * TILE, count, TILE), tile_side(facts, j * TILE, count, TILE)
     x_nodes, y_nodes = both(x, y, at.NODES)
     wanted = (x_nodes > 0) & (y_nodes > 0) & (x[0][:, None] != y[0])
-    gaps = signed_gaps(x, rows, rounded, y, rows, facts, transposed, pitch, wanted, DIM, DEPTH)
-    if keep:
-        stored = packed(gaps, x, y).to(kept_gaps.dtype.element_ty)
-        tl.store(kept_gaps + x[0][:, None] * pitch + y[0], stored)
+    if FUSED:
+        gaps = signed_gaps(x, rows, rounded, y, rows, facts, transposed, pitch, wanted, DIM, DEPTH)
+        stored = packed(gaps, x, y)
+        tl.store(table + x[0][:, None] * width + y[0], stored)
         if i != j:
-            tl.store(kept_gaps + y[0] * pitch + x[0][:, None], stored)
-    own = moments + (j * (j + 1) // 2 + i).to(tl.int64) * at.MOMENTS
+            tl.store(table + y[0] * width + x[0][:, None], stored)
+    else:
+        gaps = tl.where(wanted, load_gaps(table, width, panel_start, x, y), 0.0)
+    own = moments + (j.to(tl.int64) * (j + 1) // 2 + i) * at.MOMENTS
     tl.store(own + at.WIDEST, tl.max(tl.abs(gaps)))
     distances = poincare_distance(tl.abs(gaps), pair_stretches(x, y))[0]
     _store_moments(

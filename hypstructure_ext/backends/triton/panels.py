@@ -7,6 +7,7 @@ from torch import Tensor
 
 from . import launch as sizes
 from . import records as at
+from .gap_table import gap_table_kernel
 from .launch import ceil_div, covering, launch
 from .pulls import pulls_kernel
 
@@ -22,12 +23,13 @@ class Product(NamedTuple):
     depth: int  # a step along DIM in the first product
     columns: int  # of DIM in a program of the second
     warps: int
+    strip: int  # rows of a tile in a program of weights
 
     @classmethod
     def of(cls, dtype: torch.dtype, dim: int, small: bool = False) -> "Product":
         tile = sizes.TILES.pairs[0 if small else 1 if dtype == torch.float64 else 2]
         depth, columns = covering(dim, sizes.TILES.depth, LEAST_DOT), covering(dim, max(tile, 32), LEAST_DOT)
-        return cls(dtype, tile, depth, columns, max(2, min(8, tile // 8)))
+        return cls(dtype, tile, depth, columns, max(2, min(8, tile // 8)), min(tile, sizes.TILES.strip))
 
     def padded(self, count: int) -> int:
         return ceil_div(count, self.tile) * self.tile
@@ -49,6 +51,28 @@ class Points(NamedTuple):
         return cls(rows, facts, rounded, rounded.new_empty(dim, pitch), pitch)
 
 
+def fill_gaps(
+    table: Tensor,
+    start: int,
+    x: Points,
+    y: Points,
+    product: Product,
+    counters: Tensor | None = None,
+    upper: bool = False,
+    distances: Tensor | None = None,
+    c: float = 1.0,
+) -> None:
+    """Fill the table's columns with the gaps from every x to the y from `start` on."""
+    (count, dim), width = x.rows.shape, table.shape[1]
+    launch(
+        gap_table_kernel,
+        (x.pitch // product.tile * ceil_div(width, product.tile),),
+        *(*x[:3], y.rows, y.facts, y.transposed, y.pitch, table, width, start, count, y.rows.shape[0]),
+        *(int(upper), counters, distances, c, dim, product.tile, product.depth),
+        num_warps=product.warps,
+    )
+
+
 class Panel(NamedTuple):
     """The weights of every x with `width` of the y."""
 
@@ -62,11 +86,11 @@ class Panel(NamedTuple):
         tile = product.tile
         tiles = min(y.pitch // tile, PANEL_BYTES // (x.pitch * tile * product.dtype.itemsize), 65535) or 1
         far = x.rounded.new_empty(x.pitch, tiles * tile)
-        totals = x.facts.new_empty(x.pitch // tile, tiles, 2 * tile + 1)
+        totals = x.facts.new_empty(x.pitch, tiles, at.TOTALS.value)
         return cls(far, torch.empty_like(far), totals, tiles * tile)
 
-    def grid(self) -> tuple[int, ...]:
-        return self.totals.shape[:2]
+    def grid(self, product: Product) -> tuple[int, int]:
+        return self.far.shape[0] // product.strip, self.width // product.tile
 
     def add_pulls(
         self,

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from ..._checks import check_label_values
 from ..interface import ClassSums, Labels, Lift, most_slots
-from .blocks import NONE, load_rows, pop, store_rows
+from .blocks import NONE, load_rows, pop, queues, store_rows
 from .formulas import clip_length
-from .launch import ceil_div, curvature, kernel, launch, row_tile
+from .launch import ceil_div, curvature, kernel, launch, loop, row_tile
 from .lift import lift_kernel
 
 ROWS_PER_LANE = 32  # a lane's rows are loaded one after another; with many more, the batch is cut in chunks
@@ -50,8 +50,7 @@ def pool_kernel(
     space = tl.full((LANES, COLUMNS), 0, tl.float64)
     time = tl.full((LANES,), 0, tl.float64)
     count = tl.full((LANES,), 0, tl.int64)
-    scanned = 0
-    while scanned < chunk_rows:
+    for scanned in loop(0, chunk_rows, SCAN):
         steps = scanned + tl.arange(0, SCAN)
         rows = (chunk * chunk_rows)[:, None] + steps
         member = owner[:, None] & (steps < chunk_rows) & (rows < batch)
@@ -60,11 +59,11 @@ def pool_kernel(
         else:
             floors = tl.load(lifts + rows.to(tl.int64) * 3 + 2, member, 0.0)
             member &= tl.load(y + rows.to(tl.int64) * CLASSES + label[:, None], member, 0.0) > floors
-        row, more, waiting = pop(tl.where(member, rows, NONE))
-        owner &= ~(by_first_row & (row < slot))
-        waiting = tl.where(owner[:, None], waiting, NONE)
-        while more:
-            found, at = owner & (row != NONE), row.to(tl.int64)
+        owner &= ~(by_first_row & (tl.min(tl.where(member, rows, NONE), 1) < slot))
+        waiting, longest = queues(member & owner[:, None], rows)
+        for _ in loop(longest):
+            row, waiting = pop(waiting)
+            found, at = row != NONE, row.to(tl.int64)
             weight = found.to(tl.float64)
             if y.dtype.element_ty != tl.int64:
                 weight = tl.load(y + at * CLASSES + label, found, 0.0) - tl.load(
@@ -74,8 +73,6 @@ def pool_kernel(
             gain = weight * tl.load(lifts + at * 3 + 1, found, 0.0)
             space += gain[:, None] * load_rows(z + at * z_stride, found, columns, DIM)
             count += found.to(tl.int64)
-            row, more, waiting = pop(waiting)
-        scanned += SCAN
 
     out = sums + lanes.to(tl.int64) * (1 + DIM)
     store_rows(out + 1, live, columns, space, DIM)

@@ -7,9 +7,9 @@ Panels are columns of the table of pairs, so each one keeps the whole GPU busy, 
 import triton.language as tl
 
 from . import records as at
-from .blocks import NONE, load_rows, pop, store_rows
-from .gaps import differences, tile_side, tile_totals
-from .launch import kernel
+from .blocks import NONE, load_rows, pop, queues, store_rows
+from .gaps import differences, row_totals, tile_side
+from .launch import kernel, loop
 
 _SPAN = tl.constexpr(256)  # terms that are added in the product's dtype before they move to float64
 
@@ -48,42 +48,41 @@ def pulls_kernel(
     tiles = tl.cdiv(tl.minimum(y_count - panel_start, width), TILE)
 
     total = tl.full((TILE, COLUMNS), 0, tl.float64)
-    done = 0
-    while done * _SPAN < tiles * TILE:
+    for span in loop(tl.cdiv(tiles * TILE, _SPAN)):
         part = tl.full((TILE, COLUMNS), 0, far.dtype.element_ty)
         for step in range(0, _SPAN, DEPTH):
-            k = done * _SPAN + step + tl.arange(0, DEPTH)
+            k = span * _SPAN + step + tl.arange(0, DEPTH)
             others, written = (panel_start + k).to(tl.int64)[:, None], k < tiles * TILE
-            weights = tl.load(far + point[:, None] * width + k, written[None, :], 0.0)
+            weights = tl.load(far + point[:, None] * width + k, live[:, None] & written, 0.0)
             present = written[:, None] & (others < y_count) & (columns < DIM)
             partners = tl.load(y_rounded + others * DIM + columns, present, 0.0)
             part = tl.dot(weights, partners, part, input_precision="ieee", out_dtype=part.dtype)
         total -= part.to(tl.float64)
-        done += 1
 
     pull = tl.full((TILE,), 0, tl.float64)
-    bend = pull
-    tile = 0
-    while tile < tiles:
-        pulls, bends, has_near = tile_totals(totals, tl.program_id(0), tile, width, TILE)
-        pull += tl.load(pulls)
-        bend += tl.load(bends)
-        if tl.load(has_near) != 0:
+    strain = pull
+    for tile in loop(tiles):
+        share = row_totals(totals, point, tile, width, TILE)
+        pull += tl.load(share + at.PULL, live, 0.0)
+        strain += tl.load(share + at.STRAIN, live, 0.0)
+        has_near = tl.load(share + at.NEAR_PAIRS, live, 0.0) > 0
+        if tl.max(has_near.to(tl.int32)) > 0:
             cells, ours = tile * TILE + tl.arange(0, TILE), near + point * width
-            cell, more, waiting = pop(tl.where(tl.load(ours[:, None] + cells) != 0, cells[None, :], NONE))
-            while more:
+            waiting, longest = queues(
+                tl.load(ours[:, None] + cells, has_near[:, None], 0.0) != 0, cells[None, :]
+            )
+            for _ in loop(longest):
+                cell, waiting = pop(waiting)
                 found = cell != NONE
                 partner = tl.where(found, panel_start + cell, NONE)
                 theirs = tl.load(y_facts + partner.to(tl.int64) * at.FACTS + at.INVERSE_SIZE, found, 0.0)
                 inverse_size = tl.minimum(tl.load(own + at.INVERSE_SIZE, found, 0.0), theirs)
                 weight = tl.load(ours + cell, found, 0.0) * inverse_size
                 total += weight[:, None] * differences(x_rows, x, y_rows, y_facts, partner, columns, DIM)
-                cell, more, waiting = pop(waiting)
-        tile += 1
 
     row = load_rows(x_rows + point * DIM, live, columns, DIM)
     total += pull[:, None] * load_rows(x_rounded + point * DIM, live, columns, DIM)
-    total += (bend * tl.load(own + at.BEND, live, 0.0))[:, None] * row
+    total += (strain * tl.load(own + at.BEND, live, 0.0))[:, None] * row
     total += load_rows(dx + point * DIM, live & (panel_start > 0), columns, DIM)
     tl.debug_barrier()  # every thread has read the earlier panels' sum
     store_rows(dx + point * DIM, live, columns, total, DIM)

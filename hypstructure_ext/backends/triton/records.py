@@ -56,5 +56,8 @@ def _fields(count: int) -> list[tl.constexpr]:
 # moments [tiles, MOMENTS], float64: of a tile's tree distances and distances, about the tile's own means
 PAIRS, TREE_MEAN, DISTANCE_MEAN, TREE_SQUARES, DISTANCE_SQUARES, PRODUCTS, WIDEST, MOMENTS = _fields(8)
 
+# totals [points, tiles of a panel, TOTALS], float64: Σ weight of far pairs, Σ weight·gap², and a count
+PULL, STRAIN, NEAR_PAIRS, TOTALS = _fields(4)
+
 # fit [FIT], float64: a pair's distance d has the gradient BY_TREE·(t − TREE_LEVEL) + BY_DISTANCE·(d − LEVEL)
 BY_TREE, TREE_LEVEL, BY_DISTANCE, LEVEL, BY_ROOT_MEAN, FIT = _fields(6)

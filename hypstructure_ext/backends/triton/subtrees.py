@@ -5,7 +5,7 @@ import triton.language as tl
 from . import records as at
 from .blocks import arrives_last, row_norms, store_rows
 from .formulas import reciprocal
-from .launch import kernel
+from .launch import kernel, loop
 
 
 @kernel
@@ -32,14 +32,12 @@ def subtrees_kernel(
 
     space = tl.full((POINTS, MEMBERS, COLUMNS), 0, tl.float64)
     times = tl.full((POINTS, MEMBERS), 0, tl.float64)
-    done, most = 0, tl.max(size)
-    while done < most:
+    for done in loop(0, tl.max(size), MEMBERS):
         steps = done + tl.arange(0, MEMBERS)
         found = steps < size[:, None]
         starts = sums + tl.load(members + start[:, None] + steps, found, 0).to(tl.int64) * (1 + DIM)
         times += tl.load(starts, found, 0.0)
         space += tl.load(starts[:, :, None] + 1 + columns, found[:, :, None] & (columns < DIM), 0.0)
-        done += MEMBERS
     store_rows(rows + point * DIM, live, columns, tl.sum(space, 1), DIM)
     time = tl.sum(times, 1)
 

@@ -6,9 +6,9 @@ import triton.language as tl
 from torch import Tensor
 
 from ..interface import Labels, Lift
-from .blocks import NONE, load_rows, pop, row_norms, store_rows
+from .blocks import NONE, load_rows, pop, queues, row_norms, store_rows
 from .formulas import clip_length, lifted, pull_back, reciprocal, root_curvature
-from .launch import ceil_div, curvature, kernel, launch, row_tile
+from .launch import ceil_div, curvature, kernel, launch, loop, row_tile
 from .lift import weight_range
 
 
@@ -32,14 +32,14 @@ def _gather(
             classes = first + tl.arange(0, SCAN)
             member = counted[:, None] & (classes < CLASSES)
             member &= tl.load(y[:, None] + classes, member, 0.0) > floor[:, None]
-            label, more, waiting = pop(tl.where(member, classes[None, :], NONE))
-            while more:
+            waiting, longest = queues(member, classes[None, :])
+            for _ in loop(longest):
+                label, waiting = pop(waiting)
                 found = label != NONE
                 weight = tl.where(found, tl.load(y + label, found, 0.0).to(tl.float64) - floor, 0.0)
                 class_time, class_space = _class_gradient(dsums, slots, label, found, columns, DIM)
                 dtime += weight * class_time
                 dspace += weight[:, None] * class_space
-                label, more, waiting = pop(waiting)
     return dtime, dspace
 
 
