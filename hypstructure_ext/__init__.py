@@ -2,6 +2,7 @@
 
 from .accumulator import CPCCAccumulator
 from .backends import backend_report
+from .diagnostics import Diagnostics, diagnose
 from .geometry import convert, einstein_midpoint, expmap0, logmap0, poincare_distances
 from .loss import hyp_center, hyp_cpcc
 from .max_min import max_min_product
@@ -11,11 +12,13 @@ from .tree import LabelTree
 
 __all__ = [
     "CPCCAccumulator",
+    "Diagnostics",
     "HypStructureLoss",
     "LabelTree",
     "Prototypes",
     "backend_report",
     "convert",
+    "diagnose",
     "einstein_midpoint",
     "expmap0",
     "hyp_center",

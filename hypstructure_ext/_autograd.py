@@ -37,7 +37,8 @@ def remember(ctx: Any, step: Any, inputs: Any, outputs: Any) -> None:
     ctx.step, ctx.inputs = step, len(inputs)
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*outputs[1:])
-    ctx.save_for_backward(*inputs, *outputs[1:])
+    # A fourth input is the running sums, which the backward pass does not read and which move on before it.
+    ctx.save_for_backward(*inputs[:3], *[None] * len(inputs[3:]), *outputs[1:])
 
 
 def one_per_input(ctx: Any, gradients: Any) -> list[Tensor | None]:

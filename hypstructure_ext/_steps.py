@@ -33,7 +33,7 @@ def _rows(x: Tensor) -> Tensor:
 
 
 class Loss(NamedTuple):
-    """(z, c, y, running) to (loss, terms, slots, dsums, running). `c` and `running` may be None."""
+    """(z, c, y, running) to (loss, terms, slots, dsums, *update). `c` and `running` may be None."""
 
     backend: str
     tree: str
@@ -55,26 +55,30 @@ class Loss(NamedTuple):
         lift = Lift(lift_source(self.metric), self.c if c is None else c, self.eps)
         return Labels(y, self.num_classes, self.ignore_index), lift
 
-    def _dense(self, running: Tensor | None) -> bool:
-        return running is not None or (self.group != "" and reduces_densely(self.num_classes))
+    def _dense(self, y: Tensor, running: Tensor | None) -> bool:
+        if running is None:
+            return self.group != "" and reduces_densely(self.num_classes)
+        return self.group != "" or y.dim() == 2 or y.shape[0] >= self.num_classes
 
     def slots(self, y: Tensor, running: Tensor | None) -> int:
-        return most_slots(y, self.num_classes, self._dense(running))
+        return most_slots(y, self.num_classes, self._dense(y, running))
 
     def forward(self, z: Tensor, c: Tensor | None, y: Tensor, running: Tensor | None) -> Tensors:
         labels, lift = self._pooling(c, y)
-        local = pooled = backends.get(self.backend).pool(_rows(z), labels, lift, self._dense(running))
+        dense = self._dense(y, running)
+        local = pooled = backends.get(self.backend).pool(_rows(z), labels, lift, dense)
         if self.group:
-            batch = GlobalBatch(local, self.group, self._dense(running))
+            batch = GlobalBatch(local, self.group, dense)
             pooled = batch.pooled
+        update: Tensors = ()
         if running is not None:
-            pooled, running = blend(pooled, running, self.momentum)
+            pooled, update = blend(pooled, running, self.momentum, self.slots(y, running))
         loss, terms, dsums = self.correlate(pooled, lift.c, z.device, result_dtype(z))
         if dsums is None:
-            return (loss, terms) if running is None else (loss, terms, running)
+            return loss, terms, *update
         if self.group:
             dsums = batch.local_gradient(dsums)
-        return (loss, terms, local.slots, dsums) + (() if running is None else (running,))
+        return loss, terms, local.slots, dsums, *update
 
     def correlate(
         self, pooled: ClassSums, c: float | Tensor, device: torch.device, dtype: torch.dtype
@@ -89,7 +93,10 @@ class Loss(NamedTuple):
         rows = self.slots(y, running)
         slots = z.new_empty(self.num_classes, dtype=torch.int32)
         saved = (slots, z.new_empty(rows, z.shape[1] + 1, dtype=torch.float64)) if self.gradient else ()
-        return outputs + saved + (() if running is None else (torch.empty_like(running),))
+        if running is None:
+            return outputs + saved
+        classes = () if self._dense(y, running) else (z.new_empty(rows, dtype=torch.int64),)
+        return *outputs, *saved, *classes, running.new_empty(rows, running.shape[1])
 
     def backward(
         self, upstream: Tensor, z: Tensor, c: Tensor | None, y: Tensor, _: None, *saved: Tensor

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -11,7 +12,10 @@ from . import _checks as checks
 from ._distributed import group_name
 from .backends import BACKENDS, lacks_float64
 from .loss import loss_step, weighted_loss
+from .running import ALREADY_BLENDED, store
 from .tree import LabelTree
+
+STABLE: dict[str, Any] = {"beta": 0.6, "leaf_only": True, "momentum": 0.97}
 
 
 class HypStructureLoss(nn.Module):
@@ -22,7 +26,10 @@ class HypStructureLoss(nn.Module):
         alpha, beta: the weights of the two terms. They may be changed between calls.
         c: a number, a tensor, or an `nn.Parameter`, which becomes one of the module's.
         learn_c: learn the curvature, starting from `c`. Its logarithm is the parameter, so it stays positive.
-        momentum: above 0, the value comes from class sums averaged over batches with this momentum.
+        momentum: above 0, the batch's classes get their prototypes from running sums, which each new row of
+            a class multiplies by `momentum`. The gradient goes through this batch. The sums are in
+            `state_dict`, and skip a non-finite batch. In `eval()` they are neither read nor moved, so a
+            validation loss is that of the validation rows.
 
     The other options are those of `hyp_cpcc`.
     """
@@ -65,6 +72,15 @@ class HypStructureLoss(nn.Module):
             self.register_buffer("running_sums", torch.zeros(tree.num_classes, 0, dtype=torch.float64))
         self._last: dict[str, Tensor] = {}  # a dict, as setting a module's attribute is slow
 
+    @classmethod
+    def stable(cls, tree: LabelTree, **overrides: Any) -> "HypStructureLoss":
+        """The preset for batches with few rows of each class, where the paper's defaults learn little.
+
+        Running sums keep single rows from swamping the correlation, `leaf_only` spends it on the classes, and
+        a stronger centre term keeps OOD detection up. docs/research.md has the measurements.
+        """
+        return cls(tree, **(STABLE | overrides))
+
     @property
     def curvature(self) -> float | Tensor:
         return self.log_c.exp() if self.learn_c else self.c
@@ -80,11 +96,16 @@ class HypStructureLoss(nn.Module):
         return self._last["terms"][1].float() if self._last else None
 
     def forward(self, z: Tensor, y: Tensor) -> Tensor:
-        running = self._running_sums_for(z) if self.momentum else None
-        outputs = weighted_loss(z, y, self.tree, self._options(), self._weights(), running, self.momentum)
+        running, momentum = None, self.momentum
+        if momentum and self.training:
+            running = self._running_sums_for(z)
+            # Activation checkpointing repeats the call during the backward pass.
+            if not torch.compiler.is_compiling() and torch._C._current_graph_task_id() != -1:
+                momentum = ALREADY_BLENDED
+        outputs = weighted_loss(z, y, self.tree, self._options(), self._weights(), running, momentum)
         self._last["terms"] = outputs[1]
-        if running is not None and self.training:
-            running.data.copy_(outputs[-1])
+        if running is not None:
+            store(running, outputs)
         return outputs[0]
 
     def extra_repr(self) -> str:
@@ -105,13 +126,15 @@ class HypStructureLoss(nn.Module):
     def _running_sums_for(self, z: Tensor) -> Tensor:
         """The state, which takes its width from the first batch."""
         checks.check_matrix("z", z)
-        running, width = self.get_buffer("running_sums"), z.shape[1] + 2
+        running, width = self.get_buffer("running_sums"), z.shape[1] + 1
         device = torch.device("cpu") if lacks_float64(z.device) else z.device
         if running.shape[1] == 0:
-            with torch.inference_mode(False):
+            # State outlives the call, so it must belong to neither inference mode nor a torch.func transform.
+            outside = nullcontext if torch.compiler.is_compiling() else torch._C._DisableFuncTorch
+            with torch.inference_mode(False), outside():
                 self.running_sums = running = running.new_zeros(len(running), width, device=device)
         elif running.shape[1] != width:
-            raise ValueError(f"z has {z.shape[1]} columns, but the running sums have {running.shape[1] - 2}")
+            raise ValueError(f"z has {z.shape[1]} columns, but the running sums have {running.shape[1] - 1}")
         elif running.device != device:
             self.running_sums = running = running.to(device)
         return running

@@ -1,20 +1,64 @@
-"""Running class sums: the loss's value comes from a moving average, its gradient through this batch."""
+"""Running class sums: the loss's value comes from a moving average, its gradient through this batch.
+
+A class's sum decays once for each new row of that class, not once a batch. So its prototype rests on its
+last 1 / (1 − momentum) rows or so at any batch size, and a rare class is not forgotten between its batches.
+"""
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from .backends.interface import ClassSums
 
+ALREADY_BLENDED = 1.0  # as a momentum: the running sums hold this batch already
+_TINY = torch.finfo(torch.float64).tiny
 
-def blend(batch: ClassSums, running: Tensor, momentum: float) -> tuple[ClassSums, Tensor]:
-    """The sums to correlate, and the new state [C, 2 + D]: each class's rows so far, then its average sum.
 
-    A class moves only in batches that hold it, so a rare one is not forgotten, and its first batch sets it.
-    A non-finite batch reaches the loss but not the state.
+def blend(
+    batch: ClassSums, running: Tensor, momentum: float, slots: int
+) -> tuple[ClassSums, tuple[Tensor, ...]]:
+    """The sums to correlate, and the update for `store`. The batch is dense if `slots` is the class count.
+
+    Each running sum is scaled to the time of the batch's own. That leaves its prototype where it is, keeps
+    absent classes out, and gives the batch's rows a gradient of the size they would get without averaging.
     """
-    rows, average = running[:, :1], running[:, 1:]
-    counts = batch.counts[:, None]
-    share = (counts > 0) * (1 - momentum * (rows > 0).double())
-    rows, average = rows + counts, average.lerp(batch.sums, share)
-    state = torch.cat([rows, average], 1).where(batch.sums.sum().isfinite(), running)
-    return ClassSums(average, rows[:, 0].long(), batch.slots), state
+    if slots == len(running):
+        rows = _added(running, batch.sums, batch.counts, momentum)
+        used, update = rows, (rows,)
+    else:  # a large tree: touch only the batch's classes
+        classes = batch.slots.where(batch.counts > 0, len(running)).argsort()[:slots]
+        rows, held = running.index_select(0, classes), len(batch.sums)
+        rows[:held] = used = _added(rows[:held], batch.sums, batch.counts[classes[:held]], momentum)
+        update = classes, rows
+    scale = batch.sums[:, :1] / used[:, :1].clamp_min(_TINY)
+    return ClassSums(used * scale, batch.counts, batch.slots), update
+
+
+def store(running: Tensor, outputs: tuple[Tensor, ...]) -> None:
+    """Write the update that ends the `Loss` step's `outputs`, unless its batch was not finite."""
+    rows, is_spoilt = outputs[-1], outputs[0].isnan()
+    if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
+        _StoreOutsideTransforms.apply(running, *outputs)
+    elif len(rows) == len(running):
+        running.copy_(running.where(is_spoilt, rows))
+    else:
+        running.index_copy_(0, outputs[-2], running.index_select(0, outputs[-2]).where(is_spoilt, rows))
+
+
+class _StoreOutsideTransforms(torch.autograd.Function):
+    """`torch.func` refuses writes to a module's buffer, but hands a Function's forward plain tensors."""
+
+    @staticmethod
+    def forward(running: Tensor, *outputs: Tensor) -> None:
+        store(running, outputs)
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+        """Nothing is kept."""
+
+
+def _added(running: Tensor, sums: Tensor, counts: Tensor, momentum: float) -> Tensor:
+    if momentum == ALREADY_BLENDED:
+        return running + 0 * sums  # a NaN must still reach the gradient
+    return sums.addcmul(running, (momentum ** counts.double())[:, None])
