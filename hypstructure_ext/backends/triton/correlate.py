@@ -60,7 +60,7 @@ class _Batch:
             *(counts.new_empty(self.nodes + 1, 2), sums.new_empty(self.nodes)),
             *(members, self.slot_nodes, self.node_points, self.links, facts, self.counters),
             *(self.nodes, self.slots, int(objective.leaf_only), objective.min_count, block),
-            num_warps=min(16, block // 32),
+            num_warps=min(8, block // 32),
         )
         points, classes, columns = sizes.TILES.subtrees
         columns = covering(dim, columns)

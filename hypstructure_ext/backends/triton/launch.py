@@ -25,10 +25,12 @@ class Tiles(NamedTuple):
     subtrees: tuple[int, int, int]  # points, classes under each and columns, in a step of a subtree's sum
 
 
-GPU_TILES = Tiles(1024, 8, 512, 1024, (16, 32, 64), 8, 32, 16, (1, 16, 128))
+GPU_TILES = Tiles(1024, 4, 512, 2048, (16, 32, 64), 8, 32, 16, (1, 16, 128))
 # The interpreter pays for each operation and hardly for its size.
 INTERPRETER_TILES = Tiles(1 << 16, 128, 512, 4096, (128, 256, 256), 256, 256, 256, (128, 8, 512))
 TILES = INTERPRETER_TILES if INTERPRETED else GPU_TILES
+# With no limit given, ptxas spills a few words of some kernels to fit one more program on a multiprocessor.
+_ALL_REGISTERS = {} if torch.version.hip else {"maxnreg": 255}  # enough are there for up to 8 warps
 
 
 def _interpreted_range(*bounds: Any) -> range:
@@ -73,4 +75,4 @@ def launch(program: Any, grid: tuple[int, ...], *arguments: Any, **options: Any)
         return
     # Masked lanes overflow and divide by zero, which only NumPy minds.
     with np.errstate(all="ignore") if INTERPRETED else torch.cuda.device_of(arguments[0]):
-        program.run(*arguments, grid=grid, warmup=False, **options)
+        program.run(*arguments, grid=grid, warmup=False, **_ALL_REGISTERS, **options)

@@ -11,11 +11,11 @@ LEAST_VERSION = (3, 6)
 
 
 @kernel
-def probe_kernel(square):
+def probe_kernel(squares):
     """A float64 product: what an unsupported GPU is likeliest to lack."""
-    cells = square + tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
+    cells = squares + tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)
     values = tl.load(cells)
-    tl.store(cells, tl.dot(values, values, input_precision="ieee", out_dtype=tl.float64))
+    tl.store(cells + 256, tl.dot(values, values, input_precision="ieee", out_dtype=tl.float64))
 
 
 def obstacle(device: torch.device) -> str | None:
@@ -24,7 +24,7 @@ def obstacle(device: torch.device) -> str | None:
     if device.type != "cuda" and not (INTERPRETED and device.type == "cpu"):
         return "it needs a CUDA device, or TRITON_INTERPRET=1 set before Triton is imported"
     try:
-        launch(probe_kernel, (1,), torch.zeros(16, 16, dtype=torch.float64, device=device))
+        launch(probe_kernel, (1,), torch.zeros(2, 16, 16, dtype=torch.float64, device=device))
     except Exception as error:  # Triton builds with a C compiler, Python's headers and ptxas; any may fail
         return f"a trial kernel failed with {type(error).__name__}: {error}"
     return None

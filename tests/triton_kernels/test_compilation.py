@@ -1,0 +1,115 @@
+"""Every kernel compiled for real GPUs, and read for the losses that the interpreter hides."""
+
+import json
+import os
+import re
+import struct
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import hypstructure_ext
+
+pytest.importorskip("triton")
+
+SOURCES = Path(hypstructure_ext.__file__).parent / "backends" / "triton"
+MOST_SHARED_BYTES = 48 << 10  # what every GPU grants
+
+
+def python(*arguments):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module", params=[80, 90], ids="sm_{}".format)
+def cases(request):
+    return json.loads(python(Path(__file__).with_name("ahead_of_time.py"), str(request.param)))
+
+
+@pytest.fixture(scope="module")
+def kernels(cases):
+    return [kernel for case in cases.values() for kernel in case["kernels"]]
+
+
+def rounded_constants(ttir):
+    """Constants that have been through float32: float32 holds them exactly, and no short decimal does."""
+    literals = re.findall(r"arith\.constant (?:dense<)?(-?\d+\.\d+(?:[eE][-+]?\d+)?)>? : \S*f(32|64)", ttir)
+    numbers = [(float(text), width) for text, width in literals if abs(float(text)) < 1e38]
+    return {
+        number
+        for number, width in numbers
+        if (number * 2**10) % 1
+        and (width == "32" or struct.unpack("f", struct.pack("f", number))[0] == number)
+    }
+
+
+def test_rounded_constants_are_recognised():
+    ttir = """%a = arith.constant dense<1.000000e-10> : tensor<8xf64>
+        %b = arith.constant dense<0.99998998641967773> : tensor<8xf64>
+        %c = arith.constant 9.99999997E-7 : f32"""
+    assert rounded_constants(ttir) == {0.99998998641967773, 9.99999997e-7}
+
+
+def test_every_kernel_compiles(kernels):
+    written = {
+        name for file in SOURCES.glob("*.py") for name in re.findall(r"@kernel\ndef (\w+)", file.read_text())
+    }
+    assert {kernel["name"] for kernel in kernels} == written
+
+
+def test_no_product_is_tf32(kernels):
+    assert any("tt.dot" in kernel["ttir"] for kernel in kernels)
+    assert [kernel["name"] for kernel in kernels if re.search(r"mma\S*tf32", kernel["ptx"])] == []
+
+
+def test_the_large_products_are_float32(cases):
+    products = re.findall(
+        r"tt\.dot .* -> tensor<\S*x(f\d+)>", "".join(k["ttir"] for k in cases["large"]["kernels"])
+    )
+    assert products == ["f32", "f32"]
+
+
+def test_no_number_is_rounded_to_float32(kernels):
+    for kernel in kernels:
+        assert rounded_constants(kernel["ttir"]) == set(), kernel["name"]
+        assert not re.search(r"\.param \.f32|\.approx\.f32|div\.full", kernel["ptx"]), kernel["name"]
+
+
+def test_no_float_is_added_atomically(kernels):
+    atomics = {
+        kind for kernel in kernels for kind in re.findall(r"\b(?:atom|red)\.\S*\.(\w+)\s", kernel["ptx"])
+    }
+    assert atomics
+    assert not any("f" in kind for kind in atomics)
+
+
+def test_labels_are_asserted_on_the_device(kernels):
+    for kernel in kernels:
+        assert ("__assertfail" in kernel["ptx"]) == (kernel["name"] == "lift_kernel")
+
+
+def test_kernels_fit_the_registers_and_shared_memory(kernels):
+    assert {k["name"]: k["spilled_bytes"] for k in kernels if k["spilled_bytes"]} == {}
+    assert max(kernel["shared_bytes"] for kernel in kernels) <= MOST_SHARED_BYTES
+
+
+def test_no_batch_size_compiles_anything_new(cases):
+    assert {name: case["recompiled"] for name, case in cases.items() if case["recompiled"]} == {}
+
+
+def test_launches_in_a_step(cases):
+    assert [len(cases[name]["launches"]) for name in ("small", "large")] == [10, 11]
+
+
+def test_triton_is_imported_only_when_used():
+    script = """
+import sys, torch, hypstructure_ext as hs
+z = torch.randn(8, 4, requires_grad=True)
+hs.hyp_cpcc(z, torch.arange(8), hs.LabelTree.builtin("cifar10")).backward()
+print([name for name in sys.modules if name == "triton" or "backends.triton" in name])
+"""
+    assert python("-c", script).strip() == "[]"
