@@ -1,0 +1,13 @@
+// All CPU kernels, compiled once for each instruction set. The headers keep their contents in an unnamed
+// namespace and use no standard containers, so the linker has nothing to merge across the builds.
+#include "correlate.h"
+#include "distances.h"
+#include "max_min.h"
+#include "pool.h"
+#include "remap.h"
+
+namespace hyp::cpu {
+
+extern const Kernels HYP_KERNELS = {pool, correlate, unpool, remap, distances, distances_backward, max_min};
+
+}  // namespace hyp::cpu

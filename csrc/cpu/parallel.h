@@ -1,0 +1,50 @@
+// Loops over torch's OpenMP threads. No result depends on how many there are or on which takes what.
+#pragma once
+
+#include "../params.h"
+
+namespace hyp::cpu {
+namespace {
+
+struct Team {
+  static constexpr int64_t kLeastShared = 12'000;  // cycles of work under which waking the threads costs more
+
+  int threads;
+
+  // body(i) for each i < count, a run of neighbours to each thread. `cycles` is a rough cost of one.
+  template <class Body>
+  void each(int64_t count, int64_t cycles, Body body) const {
+    if (alone(count, cycles)) return serially(count, body);
+#pragma omp parallel for schedule(static) num_threads(threads)
+    for (int64_t i = 0; i < count; ++i) body(i);
+  }
+
+  // The same for items that are large or uneven: each thread takes the next when it is free.
+  template <class Body>
+  void tasks(int64_t count, int64_t cycles, Body body) const {
+    if (alone(count, cycles)) return serially(count, body);
+#pragma omp parallel for schedule(dynamic) num_threads(threads)
+    for (int64_t i = 0; i < count; ++i) body(i);
+  }
+
+  // body(first, count) for one range of a matrix's columns per thread.
+  template <class Body>
+  void columns(int64_t dim, int64_t rows, Body body) const {
+    const int64_t width = most<int64_t>(64, round_up(ceil_div(dim, threads), 8));
+    each(ceil_div(dim, width), rows * width / 4,
+         [&](int64_t i) { body(i * width, least(width, dim - i * width)); });
+  }
+
+ private:
+  bool alone(int64_t count, int64_t cycles) const {
+    return threads == 1 || count < 2 || count * cycles < kLeastShared;
+  }
+
+  template <class Body>
+  static void serially(int64_t count, Body& body) {
+    for (int64_t i = 0; i < count; ++i) body(i);
+  }
+};
+
+}  // namespace
+}  // namespace hyp::cpu

@@ -1,0 +1,145 @@
+// Rows to class sums, with the exp-map fused in, and the sums' gradient back to the rows.
+#pragma once
+
+#include "labels.h"
+
+namespace hyp::cpu {
+namespace {
+
+// sum (+)= the lifted rows of kCount members. Taking several at once saves passes over the sum.
+template <int kCount, class T>
+HYP_INLINE void add_members(const Matrix& z, const Member* members, const RowMap& map, double scale,
+                            bool fresh, double* sum) {
+  const T* rows[kCount];
+  double gains[kCount], time = fresh ? 0 : sum[0];
+  for (int r = 0; r < kCount; ++r) {
+    rows[r] = z.row<T>(members[r].row);
+    gains[r] = map.space.source == Model::kEuclidean ? 0 : norm(rows[r], z.cols);
+  }
+  for (int r = 0; r < kCount; ++r) {
+    const RowMap::Lifted lifted = map.lift(gains[r], scale);
+    time += members[r].weight * lifted.time;
+    gains[r] = members[r].weight * lifted.gain;
+  }
+  sum[0] = time;
+  for_vectors(z.cols, [&](int64_t j, auto n) HYP_LAMBDA {
+    Doubles space = fresh ? Doubles{} : load(sum + 1 + j, n);
+    for (int r = 0; r < kCount; ++r) space += gains[r] * load(rows[r] + j, n);
+    store(sum + 1 + j, space, n);
+  });
+}
+
+// Some of one class's members, and where their sum goes.
+struct Share {
+  const Member* members;
+  int64_t count;
+  double *sum, *class_sum;  // they differ for all but the first share of a class
+};
+
+template <class T>
+void sum_share(const Matrix& z, const Share& share, const RowMap& map, double scale) {
+  if (share.count == 0) return zero_row(share.sum, 1 + z.cols);
+  for (int64_t i = 0; i < share.count; i += 4) {
+    const int64_t left = share.count - i;
+    if (left >= 4) add_members<4, T>(z, share.members + i, map, scale, i == 0, share.sum);
+    if (left == 3) add_members<3, T>(z, share.members + i, map, scale, i == 0, share.sum);
+    if (left == 2) add_members<2, T>(z, share.members + i, map, scale, i == 0, share.sum);
+    if (left == 1) add_members<1, T>(z, share.members + i, map, scale, i == 0, share.sum);
+  }
+}
+
+// A task owns a few classes' sums. A long class is cut into shares, which are then added in order.
+int pool(const Context& context, const Matrix& z, const Labels& labels, const Space& space, bool dense,
+         const ClassSums& out) {
+  constexpr int kMostCuts = 64;
+  const Team team{context.threads};
+  Scratch scratch;
+  const Roster roster(team, scratch, labels, z.rows, out.counts);
+  if (!roster.valid) return -1;
+
+  const int64_t longest = most<int64_t>(32, ceil_div(roster.size, kMostCuts)), width = 1 + z.cols;
+  Share* shares = scratch.take<Share>(out.rows + kMostCuts);
+  int slots = 0, share_count = 0;
+  const Member* next = roster.members;
+  for (int k = 0; k < labels.classes; ++k) {
+    const bool has_slot = dense || out.counts[k] > 0;
+    slots += has_slot;
+    out.slots[k] = slots - 1;
+    if (!has_slot) continue;
+    double* sum = out.row(slots - 1);
+    for (int64_t done = 0; done == 0 || done < out.counts[k]; done += longest) {
+      const int64_t count = least(longest, out.counts[k] - done);
+      shares[share_count++] = {next, count, done ? scratch.take<double>(width) : sum, sum};
+      next += count;
+    }
+  }
+
+  prefer_huge_pages(out.sums, slots * width * sizeof(double));
+  const RowMap map(space);
+  const double scale = map.scale();
+  const int64_t task_count = least(share_count, 8 * team.threads);
+  const int64_t cycles = (roster.size + slots) * (60 + z.cols / 2) / most<int64_t>(1, task_count);
+  with_element_type(z.dtype, [&](auto element) {
+    team.tasks(task_count, cycles, [&](int64_t task) {
+      for (int64_t s = task * share_count / task_count; s < (task + 1) * share_count / task_count; ++s) {
+        sum_share<decltype(element)>(z, shares[s], map, scale);
+      }
+    });
+  });
+  for (int s = 0; s < share_count; ++s) {
+    if (shares[s].sum != shares[s].class_sum) add_row(shares[s].class_sum, shares[s].sum, width);
+  }
+  return slots;
+}
+
+// The gradient by one row's lifted form is weight * by_sum. Soft labels mix it in `spare`.
+struct RowGradient {
+  const double* by_sum = nullptr;  // null for a row that counts in nothing
+  double weight = 0;
+
+  HYP_INLINE RowGradient(const Labels& labels, int64_t row, const ClassSums& dsums, double* spare) {
+    for_classes(labels, row, [&](int k, double w) HYP_LAMBDA {
+      const double* next = dsums.row(dsums.slots[k]);
+      if (by_sum) {
+        const double *so_far = by_sum, share = weight;
+        for_vectors(1 + dsums.dim, [=](int64_t j, auto n) HYP_LAMBDA {
+          store(spare + j, share * load(so_far + j, n) + w * load(next + j, n), n);
+        });
+      }
+      weight = by_sum ? 1 : w;
+      by_sum = by_sum ? spare : next;
+    });
+  }
+};
+
+// A thread owns a run of rows.
+void unpool(const Context& context, const Matrix& z, const Labels& labels, const Space& space,
+            const ClassSums& dsums, const Scalar& upstream, const Matrix& dz, double* radial) {
+  const Team team{context.threads};
+  Scratch scratch;
+  const RowMap map(space);
+  const double scale = map.scale(), factor = upstream.get();
+  const int64_t run = ceil_div(z.rows, team.threads), width = round_up(1 + z.cols, 8);
+  const int64_t row_cycles = 100 + z.cols / 2 + (labels.soft() ? labels.classes / 2 : 0);
+  double* spares = scratch.take<double>(labels.soft() ? team.threads * width : 0);
+  with_element_type(z.dtype, [&](auto element) {
+    using T = decltype(element);
+    prefer_huge_pages(dz.data, z.rows * z.cols * sizeof(T));
+    team.each(team.threads, run * row_cycles, [&](int64_t part) {
+      for (int64_t i = part * run; i < least(z.rows, (part + 1) * run); ++i) {
+        const RowGradient g(labels, i, dsums, labels.soft() ? spares + part * width : nullptr);
+        const auto rule = [&](double length, double along) HYP_LAMBDA {
+          const Pullback back = map.lift(length, scale).pull_back(g.by_sum[0], along);
+          return Pullback{back.across * g.weight * factor, back.along * g.weight * factor};
+        };
+        if (!g.by_sum) zero_row(dz.row<T>(i), z.cols);
+        const double along =
+            g.by_sum ? pull_back_row(z.row<T>(i), g.by_sum + 1, z.cols, rule, dz.row<T>(i)) : 0;
+        if (radial) radial[i] = along;
+      }
+    });
+  });
+}
+
+}  // namespace
+}  // namespace hyp::cpu

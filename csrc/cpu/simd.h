@@ -1,0 +1,140 @@
+// Vectors of the widest registers that this build has, in the compiler's own vector extension.
+#pragma once
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include <initializer_list>
+#include <type_traits>
+#include <utility>
+
+#include "../params.h"
+
+#define HYP_LAMBDA __attribute__((always_inline))
+
+namespace hyp {
+namespace {
+
+#if defined(__AVX512F__)
+constexpr int kVectorBytes = 64, kRegisters = 32;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32, kRegisters = 16;
+#elif defined(__aarch64__)
+constexpr int kVectorBytes = 16, kRegisters = 32;
+#else
+constexpr int kVectorBytes = 16, kRegisters = 16;
+#endif
+
+template <class T, int N>
+struct VectorOf {
+  typedef T type __attribute__((vector_size(N * sizeof(T))));
+};
+template <class T, int N = kVectorBytes / sizeof(T)>
+using Vector = typename VectorOf<T, N>::type;
+
+// All arithmetic outside the matrix products is on these.
+using Doubles = Vector<double>;
+constexpr int kLanes = kVectorBytes / sizeof(double);
+using Mask = decltype(Doubles{} < Doubles{});
+
+template <class To, class From>
+HYP_INLINE To bit_cast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  __builtin_memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+HYP_INLINE Doubles splat(double x) { return x - Doubles{}; }
+
+template <size_t... I>
+HYP_INLINE Doubles lane_numbers(std::index_sequence<I...>) {
+  return Doubles{double{I}...};
+}
+
+// The lanes before the n-th.
+HYP_INLINE Mask first_lanes(int n) { return lane_numbers(std::make_index_sequence<kLanes>{}) < splat(n); }
+
+// Bit i says whether lane i is set.
+HYP_INLINE unsigned lane_bits(Mask mask) {
+#if defined(__AVX512F__)
+  return _mm512_movepi64_mask(bit_cast<__m512i>(mask));
+#elif defined(__AVX2__)
+  return _mm256_movemask_pd(bit_cast<__m256d>(mask));
+#else
+  return (mask[0] & 1) | (mask[1] & 2);
+#endif
+}
+
+HYP_INLINE double total(Doubles x) {
+#if defined(__AVX512F__)
+  return _mm512_reduce_add_pd(x);
+#elif defined(__AVX2__)
+  return (x[0] + x[2]) + (x[1] + x[3]);
+#else
+  return x[0] + x[1];
+#endif
+}
+
+HYP_INLINE Doubles magnitude(Doubles x) { return bit_cast<Doubles>(bit_cast<Mask>(x) & INT64_MAX); }
+
+// These two join the scalar overloads of geometry.h, so this header comes before it.
+HYP_INLINE Doubles square_root(Doubles x) {
+#if defined(__AVX512F__)
+  return _mm512_sqrt_pd(x);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_pd(x);
+#else
+  return Doubles{__builtin_sqrt(x[0]), __builtin_sqrt(x[1])};
+#endif
+}
+
+// For x >= 0 or NaN. With 1 + x = 2^e (1 + f) and 1 + f within √2 of 1, it is e ln 2 + 2 atanh(f / (2 + f)).
+HYP_INLINE Doubles log_one_plus(Doubles x) {
+  using Bits = Vector<uint64_t>;
+  constexpr uint64_t kOne = 0x3ff0000000000000, kRootHalf = 0x3fe6a09e667f3bcd, kTwoTo52 = 0x4330000000000000;
+  const Bits biased = (bit_cast<Bits>(1 + x) + (kOne - kRootHalf)) >> 52;
+  const Doubles e = bit_cast<Doubles>(biased | kTwoTo52) - (0x1p52 + 1023);
+  const Doubles shrink = bit_cast<Doubles>((2046 - biased) << 52);  // 2^-e
+  const Doubles f = x * shrink + (shrink - 1), s = f / (2 + f), s2 = s * s, s4 = s2 * s2;
+  const Doubles odd = (((s4 * (2. / 19) + 2. / 15) * s4 + 2. / 11) * s4 + 2. / 7) * s4 + 2. / 3;
+  const Doubles even = (((s4 * (2. / 17) + 2. / 13) * s4 + 2. / 9) * s4 + 2. / 5) * s4 + 2;
+  return e * 0.693147180559945309417 + s * (even + s2 * odd);
+}
+
+// Lanes 0, 1, .. of a and b in turn, from their lower or upper halves.
+template <int kUpper, class V, size_t... I>
+HYP_INLINE V interleave(V a, V b, std::index_sequence<I...>) {
+  constexpr int n = sizeof...(I);
+#ifdef __clang__
+  return __builtin_shufflevector(a, b, (I / 2 + kUpper * n / 2 + I % 2 * n)...);
+#else
+  return __builtin_shuffle(a, b, decltype(a < b){(I / 2 + kUpper * n / 2 + I % 2 * n)...});
+#endif
+}
+
+// Transposes a square of one vector's width, between aligned matrices of the given row length.
+template <int kStride, class Real>
+HYP_INLINE void transpose_square(const Real* from, Real* to) {
+  using V = Vector<Real>;
+  constexpr int n = sizeof(V) / sizeof(Real);
+  V rows[n], mixed[n];
+#pragma GCC unroll 16
+  for (int i = 0; i < n; ++i) rows[i] = *reinterpret_cast<const V*>(from + i * kStride);
+#pragma GCC unroll 4
+  for (int round = 0; round < __builtin_ctz(n); ++round) {
+#pragma GCC unroll 8
+    for (int i = 0; i < n / 2; ++i) {
+      mixed[2 * i] = interleave<0>(rows[i], rows[i + n / 2], std::make_index_sequence<n>{});
+      mixed[2 * i + 1] = interleave<1>(rows[i], rows[i + n / 2], std::make_index_sequence<n>{});
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < n; ++i) rows[i] = mixed[i];
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < n; ++i) *reinterpret_cast<V*>(to + i * kStride) = rows[i];
+}
+
+}  // namespace
+}  // namespace hyp

@@ -1,0 +1,23 @@
+// All CUDA kernels, as one unit.
+#include "correlate.cuh"
+#include "dispatch.h"
+#include "distances.cuh"
+#include "pool.cuh"
+
+namespace hyp::cuda {
+
+const Kernels kKernels = {pool, correlate, unpool, remap, distances, distances_backward, nullptr};
+
+std::string obstacle(int device) {
+  try {
+    const Context context{1, device, nullptr, nullptr};
+    const Queue queue(context);
+    cudaFuncAttributes attributes;
+    check(cudaFuncGetAttributes(&attributes, census_kernel));  // loads the code, if the driver can
+    return "";
+  } catch (const std::runtime_error& error) {
+    return error.what();
+  }
+}
+
+}  // namespace hyp::cuda

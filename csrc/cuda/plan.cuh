@@ -1,0 +1,110 @@
+// A batch's points in depth-first order, their sums up the tree, and their gradients back down it.
+#pragma once
+
+#include "../points.h"
+#include "labels.cuh"
+#include "product.cuh"
+
+namespace hyp::cuda {
+namespace {
+
+constexpr int kSegment = 128;  // nodes whose classes are summed ahead, so that no one block reads every class
+
+// Point 0 has the root's sum. A small tree needs no plan_kernel: each of its nodes is a point.
+struct Plan {
+  ClassSums pooled;
+  Tree tree;
+  Objective objective;
+  Count count;
+  int* node;
+  Chain* chain;
+  SumShape* shape;
+  double* sums;      // [points, 1 + dim]
+  double* segments;  // [nodes / kSegment, 1 + dim], or null for a small tree
+
+  HYP_DEVICE int64_t width() const { return 1 + pooled.dim; }
+  HYP_DEVICE int64_t own_rows(int v) const {
+    return tree.node_classes[v] < 0 ? 0 : pooled.counts[tree.node_classes[v]];
+  }
+  HYP_DEVICE const double* own_sum(int v) const { return pooled.row(pooled.slots[tree.node_classes[v]]); }
+
+  template <class Rows>
+  HYP_DEVICE Census<Rows> census(Rows rows) const {
+    return {tree, objective, pooled.counts, rows};
+  }
+};
+
+// Finds the points. One block, in which a thread owns every kWide-th node.
+// rows_before [nodes + 1] and absorbed [nodes] are scratch.
+__global__ void __launch_bounds__(kWide)
+    plan_kernel(Plan plan, int64_t* rows_before, bool* absorbed, int* count) {
+  const Tree& tree = plan.tree;
+  int64_t rows = 0, points = 0;
+  for (int v = threadIdx.x; v < round_up(tree.nodes + 1, kWide); v += kWide) {
+    const int64_t before = block_scan(v < tree.nodes ? plan.own_rows(v) : 0, rows);
+    if (v <= tree.nodes) rows_before[v] = before;
+    if (v < tree.nodes) absorbed[v] = false;
+  }
+  __syncthreads();
+  const auto census = plan.census([&](int v) { return rows_before[tree.ends[v]] - rows_before[v]; });
+  for (int v = threadIdx.x; v < tree.nodes; v += kWide) {
+    if (census.absorbs_parent(v)) absorbed[tree.parents[v]] = true;
+  }
+  __syncthreads();
+  for (int v = threadIdx.x; v < round_up(tree.nodes, kWide); v += kWide) {
+    const bool is_point = v < tree.nodes && census.is_point(v, absorbed[v]);
+    const int64_t p = block_scan(is_point, points);
+    if (is_point) plan.node[p] = v, plan.chain[p] = census.chain_from(v);
+  }
+  if (threadIdx.x == 0) *count = points;
+}
+
+// A block owns a segment, and a thread some columns of its sum.
+__global__ void __launch_bounds__(kWide) segments_kernel(Plan plan) {
+  const int first = blockIdx.x * kSegment;
+  sum_rows(
+      plan.segments + blockIdx.x * plan.width(), plan.width(), first, first + kSegment,
+      [&](int v) -> double { return plan.own_rows(v) > 0; }, [&](int v) { return plan.own_sum(v); });
+}
+
+// A block owns a point, and a thread some columns of its sum. A subtree is a range of nodes: whole segments
+// in the middle, single classes at the ends.
+__global__ void __launch_bounds__(kWide) sum_up_kernel(Plan plan) {
+  const int p = blockIdx.x;
+  if (p >= plan.count.get()) return;
+  const int v = plan.segments ? plan.node[p] : p, end = plan.tree.ends[v];
+  const int whole_begin = plan.segments ? round_up(v, kSegment) : end, whole_end = end / kSegment * kSegment;
+  const auto in_whole = [&](int u) { return whole_begin <= u && u < whole_end; };
+  double* sum = plan.sums + p * plan.width();
+  sum_rows(
+      sum, plan.width(), v, end,
+      [&](int u) -> double { return in_whole(u) ? u % kSegment == 0 : plan.own_rows(u) > 0; },
+      [&](int u) { return in_whole(u) ? plan.segments + u / kSegment * plan.width() : plan.own_sum(u); });
+  const double norm = norm_from([&](double k) {
+    double squares = 0;
+    for_columns(plan.width(), [&](int64_t j) { squares += j ? (k * sum[j]) * (k * sum[j]) : 0; });
+    return block_sum(squares);
+  });
+  if (threadIdx.x == 0) plan.shape[p] = {sum[0], norm};
+  if (plan.segments) return;
+
+  double rows = 0;
+  for_columns(end - v, [&](int64_t u) { rows += plan.own_rows(v + u); });
+  rows = block_sum(rows);
+  const bool paired = plan.census([&](int) { return rows; }).is_paired(v);
+  if (threadIdx.x == 0) plan.node[p] = v, plan.chain[p] = {paired ? 1.0 : 0.0, plan.tree.depths[v], 0, 0};
+}
+
+// A class's gradient is the total over the points at or above it. A block owns a row of dsums.
+__global__ void __launch_bounds__(kWide) descend_kernel(Plan plan, const double* dpoints, double* dsums) {
+  const int k = class_in(plan.pooled, plan.tree.classes, blockIdx.x);
+  const bool used = k < plan.tree.classes && plan.pooled.counts[k] > 0;
+  const int v = used ? plan.tree.class_nodes[k] : 0;
+  sum_rows(
+      dsums + blockIdx.x * plan.width(), plan.width(), 0, used ? least(plan.count.get(), v + 1) : 0,
+      [&](int p) -> double { return plan.node[p] <= v && v < plan.tree.ends[plan.node[p]]; },
+      [&](int p) { return dpoints + p * plan.width(); });
+}
+
+}  // namespace
+}  // namespace hyp::cuda

@@ -1,0 +1,147 @@
+// What Python hands to the kernels: flat structs of pointers and sizes, filled from tuples in field order.
+// hypstructure_ext/backends/interface.py says what each operation computes.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+// Shared formulas are always inlined, so no copy built for one instruction set can stand in for another's.
+#ifdef __CUDACC__
+#define HYP_INLINE __host__ __device__ __forceinline__
+#else
+#define HYP_INLINE inline __attribute__((always_inline))
+#endif
+
+namespace hyp {
+
+constexpr int kInterface = 1;  // native.py checks this; raise both when anything in this file changes
+
+enum class Dtype { kFloat32, kFloat64, kBFloat16, kFloat16, kInt64 };
+enum class Metric { kPoincareMean, kPoincareExp, kPoincare, kL2 };
+enum class Model { kEuclidean, kTangent, kPoincare, kKlein, kHyperboloid };
+
+struct Matrix {
+  void* data;
+  int64_t rows, cols, stride;  // columns are adjacent
+  Dtype dtype;
+
+  template <class T>
+  HYP_INLINE T* row(int64_t i) const {
+    return static_cast<T*>(data) + i * stride;
+  }
+};
+
+// A 0-d float32 or float64 tensor.
+struct Scalar {
+  void* data;
+  Dtype dtype;
+
+  HYP_INLINE double get() const {
+    return dtype == Dtype::kFloat64 ? *static_cast<double*>(data) : *static_cast<float*>(data);
+  }
+  HYP_INLINE void set(double value) const {
+    if (dtype == Dtype::kFloat64) {
+      *static_cast<double*>(data) = value;
+    } else {
+      *static_cast<float*>(data) = static_cast<float>(value);
+    }
+  }
+};
+
+struct Labels {
+  const void* data;  // [B] int64 indices, or [B, C] float32 or float64 weights
+  Dtype dtype;
+  int classes;
+  int64_t ignore_index;
+
+  HYP_INLINE bool soft() const { return dtype != Dtype::kInt64; }
+  HYP_INLINE int64_t index(int64_t row) const { return static_cast<const int64_t*>(data)[row]; }
+  HYP_INLINE double weight(int64_t row, int k) const {
+    const int64_t at = row * classes + k;
+    return dtype == Dtype::kFloat64 ? static_cast<const double*>(data)[at]
+                                    : static_cast<const float*>(data)[at];
+  }
+  HYP_INLINE bool counted(int64_t label) const {
+    return label != ignore_index && 0 <= label && label < classes;
+  }
+  HYP_INLINE bool valid(int64_t label) const { return label == ignore_index || counted(label); }
+};
+
+// How rows enter the geometry. The curvature is *c_tensor if that is not null, else c.
+struct Space {
+  Model source;
+  double c;
+  const double* c_tensor;
+  double eps;
+};
+
+struct ClassSums {
+  double* sums;     // [rows, 1 + dim], time first
+  int64_t* counts;  // [C]
+  int* slots;       // [C]: each class's row of sums, in class order; a class with none repeats the last
+  int rows;
+  int64_t dim;
+
+  HYP_INLINE double* row(int slot) const { return sums + slot * (1 + dim); }
+};
+
+// Nodes are numbered depth-first; tree/tables.py describes the arrays.
+struct Tree {
+  int nodes, classes, zone_count, zone_changes;
+  const int *parents, *ends, *node_classes, *class_nodes, *zones;
+  const double *depths, *forks, *shortcuts;
+};
+
+struct Objective {
+  Metric metric;
+  bool leaf_only;
+  int64_t min_count;
+  double offset, cpcc_weight, center_weight;
+};
+
+// The machine to run on: `threads` for the CPU, the rest for a GPU.
+struct Context {
+  int threads;
+  int device;
+  void* stream;
+  void* allocator;  // for allocate()
+};
+
+// Device memory from torch, good for the work that this call queues.
+void* allocate(const Context& context, size_t bytes);
+
+// One device's operations. Outputs come last; those that may be null say so.
+struct Kernels {
+  // Returns how many rows of the sums it wrote, or -1 if it found a bad label.
+  int (*pool)(const Context&, const Matrix& z, const Labels&, const Space&, bool dense, const ClassSums& out);
+  // terms [2]; dsums like the sums, or null.
+  void (*correlate)(const Context&, const ClassSums&, const Tree&, const Space&, const Objective&,
+                    const Scalar& loss, double* terms, double* dsums);
+  // radial [B], or null.
+  void (*unpool)(const Context&, const Matrix& z, const Labels&, const Space&, const ClassSums& dsums,
+                 const Scalar& upstream, const Matrix& dz, double* radial);
+  // The image of x or, if upstream.data is not null, the gradient.
+  void (*remap)(const Context&, const Matrix& x, const Space&, Model target, const Matrix& upstream,
+                const Matrix& out);
+  void (*distances)(const Context&, const Matrix& x, const Matrix& y, double c, const Matrix& out,
+                    const Matrix& gaps);
+  void (*distances_backward)(const Context&, const Matrix& x, const Matrix& y, double c, const Matrix& gaps,
+                             const Matrix& upstream, const Matrix& dx, const Matrix& dy);
+  // The CPU's only.
+  void (*max_min)(const Context&, const Matrix& a, const Matrix& b, const Matrix& out);
+};
+
+HYP_INLINE constexpr int64_t ceil_div(int64_t n, int64_t step) { return (n + step - 1) / step; }
+HYP_INLINE constexpr int64_t round_up(int64_t n, int64_t step) { return ceil_div(n, step) * step; }
+
+// Both work on SIMD vectors too, and return `b` if either is NaN.
+template <class T>
+HYP_INLINE constexpr T least(T a, T b) {
+  return a < b ? a : b;
+}
+template <class T>
+HYP_INLINE constexpr T most(T a, T b) {
+  return a > b ? a : b;
+}
+
+}  // namespace hyp

@@ -1,0 +1,180 @@
+"""The "cpu" and "cuda" back ends: tensors to the pointers and sizes of csrc/params.h, field for field."""
+
+import weakref
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .._checks import check_label_values
+from ..tree.tables import TreeTables
+from .interface import METRICS, MODELS, ClassSums, Labels, Lift, Objective, Remap, most_slots
+
+INTERFACE = 1
+
+try:
+    import _hypstructure_kernels as compiled
+except ImportError as error:
+    raise ImportError(f"the compiled kernels did not load ({error}); run `pip install .`") from error
+if compiled.INTERFACE != INTERFACE:
+    raise ImportError(
+        f"{compiled.__file__} was built from another version of the source; run `pip install .`"
+    )
+
+_DTYPES = {torch.float32: 0, torch.float64: 1, torch.bfloat16: 2, torch.float16: 3, torch.int64: 4}
+_MODELS = {name: number for number, name in enumerate(MODELS)}
+_NO_MATRIX = (0, 0, 0, 0, 0)
+_trees: weakref.WeakKeyDictionary[TreeTables, tuple[int, ...]] = weakref.WeakKeyDictionary()
+
+
+def _matrix(x: Tensor) -> tuple[int, ...]:
+    return x.data_ptr(), *x.shape, x.stride(0), _DTYPES[x.dtype]
+
+
+def _scalar(x: Tensor) -> tuple[int, int]:
+    return x.data_ptr(), _DTYPES[x.dtype]
+
+
+def _address(x: Tensor | None) -> int:
+    return 0 if x is None else x.data_ptr()
+
+
+def _labels(labels: Labels) -> tuple[int, ...]:
+    y, num_classes, ignore_index = labels
+    return y.data_ptr(), _DTYPES[y.dtype], num_classes, ignore_index
+
+
+def _space(source: str, c: float | Tensor, eps: float) -> tuple[float, ...]:
+    return (
+        (_MODELS[source], 1.0, c.data_ptr(), eps) if isinstance(c, Tensor) else (_MODELS[source], c, 0, eps)
+    )
+
+
+def _sums(sums: Tensor, counts: Tensor | None, slots: Tensor) -> tuple[int, ...]:
+    rows, width = sums.shape
+    return sums.data_ptr(), _address(counts), slots.data_ptr(), rows, width - 1
+
+
+def _tree(t: TreeTables) -> tuple[int, ...]:
+    if (fields := _trees.get(t)) is None:
+        arrays = t.parents, t.ends, t.node_classes, t.class_nodes, t.zones, t.depths, t.forks, t.shortcuts
+        sizes = len(t.parents), len(t.class_nodes), len(t.shortcuts), t.zone_changes
+        fields = _trees[t] = (*sizes, *(array.data_ptr() for array in arrays))
+    return fields
+
+
+class Native:
+    """The `Backend` functions over one table of compiled kernels, on the CPU."""
+
+    def __init__(self, kernels: Any) -> None:
+        self.kernels = kernels
+
+    def obstacle(self, device: torch.device) -> str | None:
+        return None if device.type == "cpu" else "it takes CPU tensors"
+
+    def context(self, x: Tensor) -> tuple[Any, ...]:
+        """Threads, device, stream and allocator."""
+        return torch.get_num_threads(), 0, 0, None
+
+    def pool(self, z: Tensor, labels: Labels, lift: Lift, dense: bool) -> ClassSums:
+        classes = labels.num_classes
+        rows = most_slots(labels.y, classes, dense)
+        sums = z.new_empty((rows, z.shape[1] + 1), dtype=torch.float64)
+        counts, slots = z.new_empty(classes, dtype=torch.int64), z.new_empty(classes, dtype=torch.int32)
+        inputs = _matrix(z), _labels(labels), _space(*lift), dense
+        used = self.kernels.pool(*self.context(z), *inputs, _sums(sums, counts, slots))
+        if used < 0:
+            check_label_values(*labels)
+        return ClassSums(sums if used == rows else sums[:used], counts, slots)
+
+    def correlate(
+        self, pooled: ClassSums, tables: TreeTables, objective: Objective, dtype: torch.dtype, gradient: bool
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        sums = pooled.sums
+        loss, terms = sums.new_empty((), dtype=dtype), sums.new_empty(2)
+        dsums = torch.empty_like(sums) if gradient else None
+        space = _space("tangent", objective.c, objective.eps)
+        inputs = _sums(*pooled), _tree(tables), space, (METRICS.index(objective.metric), *objective[3:])
+        self.kernels.correlate(*self.context(sums), *inputs, _scalar(loss), terms.data_ptr(), _address(dsums))
+        return loss, terms, dsums
+
+    def unpool(
+        self,
+        z: Tensor,
+        labels: Labels,
+        lift: Lift,
+        slots: Tensor,
+        dsums: Tensor,
+        upstream: Tensor,
+        radial: bool,
+    ) -> tuple[Tensor, Tensor | None]:
+        dz = torch.empty_like(z, memory_format=torch.contiguous_format)
+        along = dsums.new_empty(z.shape[0]) if radial else None
+        inputs = _matrix(z), _labels(labels), _space(*lift), _sums(dsums, None, slots), _scalar(upstream)
+        self.kernels.unpool(*self.context(z), *inputs, _matrix(dz), _address(along))
+        return dz, along
+
+    def remap(self, x: Tensor, change: Remap) -> Tensor:
+        return self._remap(x, change, _NO_MATRIX)
+
+    def remap_backward(self, x: Tensor, change: Remap, upstream: Tensor) -> Tensor:
+        return self._remap(x, change, _matrix(upstream))
+
+    def _remap(self, x: Tensor, change: Remap, upstream: tuple[int, ...]) -> Tensor:
+        out = torch.empty_like(x, memory_format=torch.contiguous_format)
+        space = _space(change.source, change.c, change.eps)
+        self.kernels.remap(
+            *self.context(x), _matrix(x), space, _MODELS[change.target], upstream, _matrix(out)
+        )
+        return out
+
+    def distances(self, x: Tensor, y: Tensor, c: float) -> tuple[Tensor, Tensor]:
+        out = x.new_empty((x.shape[0], y.shape[0]))
+        gaps = torch.empty_like(out)
+        if out.numel():
+            self.kernels.distances(*self.context(x), _matrix(x), _matrix(y), c, _matrix(out), _matrix(gaps))
+        return out, gaps
+
+    def distances_backward(
+        self, x: Tensor, y: Tensor, c: float, saved: Tensor, upstream: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        if not saved.numel():
+            return x.new_zeros(x.shape), y.new_zeros(y.shape)
+        dx, dy = x.new_empty(x.shape), y.new_empty(y.shape)
+        matrices = map(_matrix, (saved, upstream, dx, dy))
+        self.kernels.distances_backward(*self.context(x), _matrix(x), _matrix(y), c, *matrices)
+        return dx, dy
+
+
+class Cuda(Native):
+    def obstacle(self, device: torch.device) -> str | None:
+        if self.kernels is None:
+            return "the package was built without nvcc; put it on PATH and run `pip install .` again"
+        if device.type != "cuda" or torch.version.hip:
+            return "it takes tensors on an NVIDIA GPU"
+        return compiled.cuda_obstacle(device.index) or None
+
+    def context(self, x: Tensor) -> tuple[Any, ...]:
+        held = []  # until the launches are queued; torch then reuses the memory only later on this stream
+
+        def allocate(size: int) -> int:
+            held.append(x.new_empty(size, dtype=torch.uint8))
+            return held[-1].data_ptr()
+
+        device = x.get_device()
+        return 1, device, self.stream(device), allocate
+
+    @staticmethod
+    def stream(device: int) -> int:
+        return torch._C._cuda_getCurrentRawStream(device)
+
+
+CPU_BUILDS = {name: Native(kernels) for name, kernels in compiled.cpu_kernels()}  # fastest first
+CPU = next(iter(CPU_BUILDS.values()))
+CUDA = Cuda(getattr(compiled, "cuda_kernels", None))
+
+
+def max_min(a: Tensor, b: Tensor) -> Tensor:
+    out = a.new_empty((a.shape[0], b.shape[1]))
+    CPU.kernels.max_min(*CPU.context(a), _matrix(a), _matrix(b), _matrix(out))
+    return out
