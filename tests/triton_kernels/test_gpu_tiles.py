@@ -99,6 +99,19 @@ def test_unchanged_gpu_tiles(monkeypatch, sanitizer):
     assert sanitizer.faults == set()
 
 
+def test_running_sums_of_a_batch_with_fewer_rows_than_classes(sanitizer):
+    """They rely on the slots in use being the first ones."""
+    tree, y = ragged_tree(40), torch.tensor([9, 9, 2, -100, 14, 2, 5, 0])
+
+    def second_step(z, backend):
+        module = HypStructureLoss(tree, momentum=0.9, backend=backend)
+        module(z.detach().flip(1), y.flip(0))
+        return module(z, y)
+
+    assert_matches_reference(second_step, clustered(8, 5))
+    assert sanitizer.faults == set()
+
+
 def test_soft_labels_in_chunks(sanitizer):
     tree = LabelTree.from_paths([["a", "x"], ["a", "y"], ["b", "z"]])
     y = torch.rand(200, 3, generator=torch.Generator().manual_seed(0))

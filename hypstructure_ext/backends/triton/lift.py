@@ -1,11 +1,14 @@
-"""Each row's time and gain on the way to a summable (time, gain·row), and the check of its labels."""
+"""Each row's time and gain on the way to a summable (time, gain·row), and the check of its labels.
+
+Meanwhile program 0 gives each class its slot.
+"""
 
 import triton
 import triton.language as tl
 
 from .blocks import row_norms
 from .formulas import lifted, root_curvature
-from .launch import kernel
+from .launch import kernel, loop
 
 
 @triton.jit
@@ -22,6 +25,39 @@ def weight_range(starts, live, CLASSES: tl.constexpr, SCAN: tl.constexpr):
     return tl.min(least, 1), tl.max(most, 1)
 
 
+@triton.jit
+def is_counted(label, ignore_index, CLASSES: tl.constexpr):
+    return (label >= 0) & (label < CLASSES) & (label != ignore_index)
+
+
+@triton.jit
+def _assign_slots(
+    y, slots, slot_labels, slot_count, ignore_index, CLASSES: tl.constexpr, BLOCK: tl.constexpr
+):
+    """In label order: to every class if all have room, and else to those among the `slot_count` labels."""
+    everyone = slot_count == CLASSES
+    for first in range(0, CLASSES, BLOCK):
+        classes = first + tl.arange(0, BLOCK)
+        tl.store(slots + classes, everyone.to(tl.int32), classes < CLASSES)
+        tl.store(slot_labels + classes, -1, classes < slot_count)
+    tl.debug_barrier()
+    if y.dtype.element_ty == tl.int64:
+        for first in loop(0, tl.where(everyone, 0, slot_count), BLOCK):
+            rows = first + tl.arange(0, BLOCK)
+            label = tl.load(y + rows, rows < slot_count, -1)
+            tl.store(slots + label, 1, is_counted(label, ignore_index, CLASSES))
+    tl.debug_barrier()
+    taken = 0
+    for first in range(0, CLASSES, BLOCK):
+        classes = first + tl.arange(0, BLOCK)
+        present = tl.load(slots + classes, classes < CLASSES, 0)
+        slot = taken + tl.cumsum(present, 0) - present
+        taken += tl.sum(present)
+        tl.debug_barrier()
+        tl.store(slots + classes, slot, classes < CLASSES)
+        tl.store(slot_labels + slot, classes, present > 0)
+
+
 @kernel
 def lift_kernel(
     z,  # [B, DIM]
@@ -29,8 +65,10 @@ def lift_kernel(
     y,  # [B] labels or [B, CLASSES] weights
     lifts,  # out [B, 3]: time, gain, smallest label weight
     counts,  # out [CLASSES]: zeros
-    slots,  # out [CLASSES]: zeros
+    slots,  # out [CLASSES]
+    slot_labels,  # out [slot_count]: each slot's class, or −1
     batch: tl.int32,
+    slot_count: tl.int32,
     ignore_index: tl.int64,
     c: tl.float64,
     c_tensor,
@@ -42,15 +80,18 @@ def lift_kernel(
     COLUMNS: tl.constexpr,
     SCAN: tl.constexpr,
 ):
-    cleared = tl.program_id(0).to(tl.int64) * SCAN + tl.arange(0, SCAN)
-    tl.store(counts + cleared, 0, cleared < CLASSES)
-    tl.store(slots + cleared, 0, cleared < CLASSES)
+    if tl.program_id(0) == 0:
+        for first in range(0, CLASSES, ROWS * SCAN):
+            classes = first + tl.arange(0, ROWS * SCAN)
+            tl.store(counts + classes, 0, classes < CLASSES)
+        _assign_slots(y, slots, slot_labels, slot_count, ignore_index, CLASSES, ROWS * SCAN)
+        return
 
-    rows = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    rows = (tl.program_id(0) - 1).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     live = rows < batch
     if y.dtype.element_ty == tl.int64:
         labels = tl.load(y + rows, live, 0)
-        valid = (labels >= 0) & (labels < CLASSES) | (labels == ignore_index)
+        valid = is_counted(labels, ignore_index, CLASSES) | (labels == ignore_index)
         tl.device_assert(valid, "labels must be from 0 to the number of classes - 1, or ignore_index")
     else:
         least, most = weight_range(y + rows * CLASSES, live, CLASSES, SCAN)

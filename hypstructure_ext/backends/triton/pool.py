@@ -1,7 +1,4 @@
-"""Rows to class sums. A lane owns one class in one chunk of the batch, and adds its rows in order.
-
-With fewer rows than classes, a class's slot is its first row, so finding slots needs no pass of its own.
-"""
+"""Rows to class sums. A lane owns one class in one chunk of the batch, and adds its rows in order."""
 
 import torch
 import triton.language as tl
@@ -26,7 +23,7 @@ def pool_kernel(
     lifts,  # [B, 3]
     sums,  # out [chunks, slot_count, 1 + DIM]
     counts,  # [CLASSES], added to
-    slots,  # out [CLASSES]
+    slot_labels,  # [slot_count]
     batch: tl.int32,
     slot_count: tl.int32,
     chunks: tl.int32,
@@ -41,11 +38,10 @@ def pool_kernel(
     columns = tl.program_id(1) * COLUMNS + tl.arange(0, COLUMNS)
     live, slot, chunk = lanes < chunks * slot_count, lanes % slot_count, lanes // slot_count
     chunk_rows = tl.cdiv(batch, chunks)
-    by_first_row = slot_count < CLASSES
-    label, owner = slot.to(tl.int64), live
+    label = tl.load(slot_labels + slot, live, -1).to(tl.int64)
+    owner = label >= 0
     if y.dtype.element_ty == tl.int64:
-        label = tl.where(by_first_row, tl.load(y + slot, live & by_first_row, 0), label)
-        owner = live & (label >= 0) & (label < CLASSES) & (label != ignore_index)
+        owner &= label != ignore_index
 
     space = tl.full((LANES, COLUMNS), 0, tl.float64)
     time = tl.full((LANES,), 0, tl.float64)
@@ -59,8 +55,7 @@ def pool_kernel(
         else:
             floors = tl.load(lifts + rows.to(tl.int64) * 3 + 2, member, 0.0)
             member &= tl.load(y + rows.to(tl.int64) * CLASSES + label[:, None], member, 0.0) > floors
-        owner &= ~(by_first_row & (tl.min(tl.where(member, rows, NONE), 1) < slot))
-        waiting, longest = queues(member & owner[:, None], rows)
+        waiting, longest = queues(member, rows)
         for _ in loop(longest):
             row, waiting = pop(waiting)
             found, at = row != NONE, row.to(tl.int64)
@@ -78,7 +73,6 @@ def pool_kernel(
     store_rows(out + 1, live, columns, space, DIM)
     if tl.program_id(1) == 0:
         tl.store(out, time, live)
-        tl.store(slots + label, slot, tl.where(by_first_row, owner, live & (chunk == 0)))
         tl.atomic_add(counts + label, count, owner, sem="relaxed")
 
 
@@ -93,15 +87,18 @@ def pool(z: Tensor, labels: Labels, lift: Lift, dense: bool) -> ClassSums:
     lifts = z.new_empty(batch, 3, dtype=torch.float64)
     sums = lifts.new_empty(chunks * slot_count, 1 + dim)
     counts, slots = z.new_empty(classes, dtype=torch.int64), z.new_empty(classes, dtype=torch.int32)
+    slot_labels = slots.new_empty(slot_count)
     inputs, sizes = (z, z.stride(0), y, lifts), (classes, dim, rows, columns, scan)
     launch(
         lift_kernel,
-        (max(ceil_div(batch, rows), ceil_div(classes, scan)),),
-        *(*inputs, counts, slots, batch, ignore_index),
+        (1 + ceil_div(batch, rows),),
+        *(*inputs, counts, slots, slot_labels, batch, slot_count, ignore_index),
         *(*curvature(lift.c), clip_length(lift.eps), lift.source, *sizes),
         debug=True,  # or the assertions are left out
         sanitize_overflow=False,
     )
     grid = ceil_div(len(sums), rows), ceil_div(dim, columns)
-    launch(pool_kernel, grid, *inputs, sums, counts, slots, batch, slot_count, chunks, ignore_index, *sizes)
+    launch(
+        pool_kernel, grid, *inputs, sums, counts, slot_labels, batch, slot_count, chunks, ignore_index, *sizes
+    )
     return ClassSums(sums if chunks == 1 else sums.view(chunks, classes, 1 + dim).sum(0), counts, slots)

@@ -7,7 +7,7 @@ from torch.torch_version import TorchVersion
 
 from .launch import INTERPRETED, kernel, launch
 
-LEAST_VERSION = (3, 6)
+LEAST_VERSION = "3.6"
 
 
 @kernel
@@ -20,7 +20,7 @@ def probe_kernel(squares):
 
 def obstacle(device: torch.device) -> str | None:
     if TorchVersion(triton.__version__) < LEAST_VERSION:
-        return f"it needs Triton {'.'.join(map(str, LEAST_VERSION))} or later, and {triton.__version__} is installed"
+        return f"it needs Triton {LEAST_VERSION} or later, and {triton.__version__} is installed"
     if device.type != "cuda" and not (INTERPRETED and device.type == "cpu"):
         return "it needs a CUDA device, or TRITON_INTERPRET=1 set before Triton is imported"
     try:

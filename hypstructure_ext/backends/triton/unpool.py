@@ -9,7 +9,7 @@ from ..interface import Labels, Lift
 from .blocks import NONE, load_rows, pop, queues, row_norms, store_rows
 from .formulas import clip_length, lifted, pull_back, reciprocal, root_curvature
 from .launch import ceil_div, curvature, kernel, launch, loop, row_tile
-from .lift import weight_range
+from .lift import is_counted, weight_range
 
 
 @triton.jit
@@ -69,8 +69,7 @@ def unpool_kernel(
     live, starts = rows < batch, z + rows * z_stride
     if y.dtype.element_ty == tl.int64:
         labels, floor = y + rows, 0
-        label = tl.load(labels, live, -1)
-        counted = (label >= 0) & (label < CLASSES) & (label != ignore_index)
+        counted = is_counted(tl.load(labels, live, -1), ignore_index, CLASSES)
     else:
         labels = y + rows * CLASSES
         floor, most = weight_range(labels, live, CLASSES, SCAN)
