@@ -70,9 +70,7 @@ class Loss(NamedTuple):
         if self.group:
             batch = GlobalBatch(local, self.group, dense)
             pooled = batch.pooled
-        update: Tensors = ()
-        if running is not None:
-            pooled, update = blend(pooled, running, self.momentum, self.slots(y, running))
+        update = () if running is None else blend(pooled, running, self.momentum, self.slots(y, running))
         loss, terms, dsums = self.correlate(pooled, lift.c, z.device, result_dtype(z))
         if dsums is None:
             return loss, terms, *update

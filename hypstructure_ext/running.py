@@ -4,6 +4,7 @@ A class's sum decays once for each new row of that class, not once a batch. So i
 last 1 / (1 − momentum) rows or so at any batch size, and a rare class is not forgotten between its batches.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -15,15 +16,14 @@ ALREADY_BLENDED = 1.0  # as a momentum: the running sums hold this batch already
 _TINY = torch.finfo(torch.float64).tiny
 
 
-def blend(
-    batch: ClassSums, running: Tensor, momentum: float, slots: int
-) -> tuple[ClassSums, tuple[Tensor, ...]]:
-    """The sums to correlate, and the update for `store`. The batch is dense if `slots` is the class count.
+def blend(batch: ClassSums, running: Tensor, momentum: float, slots: int) -> tuple[Tensor, ...]:
+    """Put the averages in place of the batch's sums, and return the update of `slots` rows for `store`.
 
     Each running sum is scaled to the time of the batch's own. That leaves its prototype where it is, keeps
     absent classes out, and gives the batch's rows a gradient of the size they would get without averaging.
     """
-    if slots == len(running):
+    update: tuple[Tensor, ...]
+    if slots == running.shape[0]:  # class k has row k
         rows = _added(running, batch.sums, batch.counts, momentum)
         used, update = rows, (rows,)
     else:  # a large tree: touch only the batch's classes
@@ -32,18 +32,25 @@ def blend(
         rows[:held] = used = _added(rows[:held], batch.sums, batch.counts[classes[:held]], momentum)
         update = classes, rows
     scale = batch.sums[:, :1] / used[:, :1].clamp_min(_TINY)
-    return ClassSums(used * scale, batch.counts, batch.slots), update
+    torch.mul(used, scale, out=batch.sums)
+    return update
 
 
 def store(running: Tensor, outputs: tuple[Tensor, ...]) -> None:
     """Write the update that ends the `Loss` step's `outputs`, unless its batch was not finite."""
-    rows, is_spoilt = outputs[-1], outputs[0].isnan()
     if not torch.compiler.is_compiling() and torch._C._are_functorch_transforms_active():
         _StoreOutsideTransforms.apply(running, *outputs)
-    elif len(rows) == len(running):
-        running.copy_(running.where(is_spoilt, rows))
+        return
+    loss, rows = outputs[0], outputs[-1]
+    classes = None if rows.shape[0] == running.shape[0] else outputs[-2]
+    if torch.compiler.is_compiling() or not loss.is_cpu:  # choose without reading the loss, which would wait
+        rows = (running if classes is None else running[classes]).where(loss.isnan(), rows)
+    elif math.isnan(loss.item()):
+        return
+    if classes is None:
+        running.copy_(rows)
     else:
-        running.index_copy_(0, outputs[-2], running.index_select(0, outputs[-2]).where(is_spoilt, rows))
+        running.index_copy_(0, classes, rows)
 
 
 class _StoreOutsideTransforms(torch.autograd.Function):

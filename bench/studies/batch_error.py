@@ -34,9 +34,7 @@ def unseen_rows(features: Path, out: Path) -> tuple[Tensor, Tensor, LabelTree]:
 
 def errors(z: Tensor, y: Tensor, tree: LabelTree) -> Iterator[dict[str, str]]:
     leaves, nodes = (hyp_cpcc(z, y, tree, leaf_only=leaf_only).item() for leaf_only in (True, False))
-    print(
-        f"All rows: {leaves:.3f} over leaves, {nodes:.3f} over all nodes. Below: bias ± standard deviation."
-    )
+    print(f"All rows: {leaves:.3f} over leaves, {nodes:.3f} over all nodes. Below: bias ± deviation.")
     for size in BATCH_SIZES:
         preset, found = HypStructureLoss.stable(tree), []
         for _ in range(WARM_UP_ROWS // size + BATCHES):
