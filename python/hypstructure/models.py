@@ -1,6 +1,7 @@
 """The encoder f and the head g of Algorithm 1."""
 
-import pickle
+from difflib import get_close_matches
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -70,13 +71,11 @@ def create_backbone(name: str, **options: Any) -> Any:
 
     name = name.removeprefix("timm/")
     if ":" not in name and not timm.is_model(name):
-        similar = timm.list_models(f"*{name[:6]}*")[:5]
-        raise ValueError(
-            f"timm has no model {name!r}" + (f"; it has {', '.join(similar)}" if similar else "")
-        )
+        similar = ", ".join(get_close_matches(name, timm.list_models()))
+        raise ValueError(f"timm has no model {name!r}" + (similar and f"; it has {similar}"))
     try:
         return timm.create_model(name, num_classes=0, **options)
-    except (RuntimeError, OSError, pickle.UnpicklingError) as error:
+    except (RuntimeError, OSError) as error:
         raise ValueError(f"cannot load the model {name!r}: {error}") from error
 
 
@@ -102,19 +101,44 @@ def _image_encoder(config: Config, download: bool) -> tuple[nn.Sequential, int]:
     options: dict[str, Any] = {}
     if published.get("fixed_input_size") and config.image_size != published["input_size"][-1]:
         options["img_size"] = config.image_size
-    if download and config.pretrained:
+    if download and config.pretrained and not config.weights:
         options["pretrained"] = True
-        options["pretrained_cfg_overlay"] = config.weights and {"file": config.weights, "custom_load": False}
     if options:
         backbone = create_backbone(config.model, **options)
+    if download and config.weights:
+        _load_weights(backbone, config.weights)
 
     if is_resnet(backbone) and not config.pretrained and config.image_size <= SMALL_IMAGE:
         use_small_stem(backbone)
     if config.tune == "last":
         _freeze_all_but_last_stage(backbone, config.model)
 
+    try:
+        with torch.no_grad():
+            backbone.eval()(torch.zeros(1, 3, config.image_size, config.image_size))
+    except (AssertionError, RuntimeError) as error:
+        raise ValueError(f"{config.model} cannot take --image-size {config.image_size}: {error}") from error
+
     colours = Standardize(*(torch.tensor(published[key]).view(3, 1, 1) for key in ("mean", "std")))
-    return nn.Sequential(colours, backbone), output_width(backbone)
+    return nn.Sequential(colours, backbone.train()), output_width(backbone)
+
+
+def _load_weights(backbone: Any, path: str) -> None:
+    """timm's own way would go on with random weights wherever the file's names differ."""
+    from timm.models import load_state_dict
+
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"--weights {path} is not a file")
+    try:
+        missing = backbone.load_state_dict(
+            load_state_dict(path, weights_only=True), strict=False
+        ).missing_keys
+    except Exception as error:  # what a damaged file raises depends on where it breaks
+        raise ValueError(f"cannot load --weights {path}: {error}") from error
+    if missing:
+        raise ValueError(
+            f"--weights {path} lacks {len(missing)} of the model's tensors, such as {missing[0]}"
+        )
 
 
 def _freeze_all_but_last_stage(backbone: Any, name: str) -> None:

@@ -62,6 +62,12 @@ class World:
     def group(self) -> Any:
         return dist.group.WORLD if self.size > 1 else None
 
+    def seed(self, seed: int) -> None:
+        """Much quicker than `torch.manual_seed`, which records a traceback for each kind of device."""
+        torch.default_generator.manual_seed(seed)
+        if self.on_gpu:
+            torch.cuda.manual_seed(seed)
+
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
 

@@ -56,6 +56,7 @@ def test_bare_numbers_are_the_trees_names_or_else_its_indices(feature_config, ar
         ("classes", ["car", "cat", "dogs", "van"], "dogs"),
         ("classes", ["car", "cat", "dog"], "'3'.*not indices"),
         ("classes", np.array(["car", "cat", "dog", "van"], object), r"astype\(str\)"),
+        ("classes", ["car", "cat", "cat", "van"], "repeats 'cat'"),
         ("train_y", np.full(160, -1), "'-1'"),
         ("train_y", np.full(160, 0.5), "whole numbers"),
         ("train_y", np.zeros(159), "160 labels"),

@@ -54,6 +54,19 @@ def test_only_the_last_stage_is_tuned(image_config, weights):
     assert moved == {"layer4"}
 
 
+def test_a_model_that_does_not_fit_is_refused(image_config, weights):
+    torch.save({"encoder.conv1.weight": torch.ones(1)}, weights)
+    with pytest.raises(ValueError, match=r"lacks \d+ of the model's tensors"):
+        train(image_config(weights=weights))
+    weights.write_text("junk")
+    with pytest.raises(ValueError, match="cannot load --weights"):
+        train(image_config(weights=weights))
+    with pytest.raises(ValueError, match="cannot take --image-size 40"):
+        train(image_config(model="test_vit", image_size=40))
+    with pytest.raises(ValueError, match=r"no model 'resnet_18'.*resnet18"):
+        image_config(model="resnet_18")
+
+
 def test_frozen_features_are_computed_once_and_never_stale(
     image_config, weights, tmp_path, photos, monkeypatch
 ):

@@ -2,6 +2,7 @@
 
 import zipfile
 import zlib
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +28,8 @@ def read_feature_dataset(path: Path) -> Dataset:
     if "classes" in arrays:
         listed = _labels(arrays["classes"], arrays["classes"].size, f"classes in {path}")
         classes = [str(name) for name in listed]
+        if repeated := [name for name, count in Counter(classes).items() if count > 1]:
+            raise ValueError(f"classes in {path} repeats {few(repeated)}")
         index_of = {name if by_name else index: index for index, name in enumerate(classes)}
         if strays := [str(value) for value in values.tolist() if value not in index_of]:
             expected = "among its classes" if by_name else f"indices into its {len(classes)} classes"
@@ -44,7 +47,7 @@ def read_features(path: Path) -> Tensor:
 
 def _read(path: Path, required: tuple[str, ...], optional: tuple[str, ...] = ()) -> dict[str, np.ndarray]:
     if not zipfile.is_zipfile(path):
-        raise ValueError(f"{path} is not an .npz file: write one with numpy.savez")
+        raise ValueError(f"{path} is not an .npz file, or is cut short: write one with numpy.savez")
     with np.load(path, allow_pickle=False) as archive:
         if missing := [key for key in required if key not in archive]:
             raise ValueError(f"{path} lacks {few(missing)}; it holds {few(list(archive))}")

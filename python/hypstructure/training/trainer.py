@@ -34,7 +34,7 @@ class Trainer:
         self.steps_per_epoch = len(dataset.train.labels) // config.batch_size
         self.regulariser = make_regulariser(config, tree, world)
 
-        torch.manual_seed(config.seed)
+        world.seed(config.seed)
         network = Network(config, tree.num_classes, dataset.input_width, download=not states)
         if world.on_gpu and world.size > 1:
             network.encoder = nn.SyncBatchNorm.convert_sync_batchnorm(network.encoder)
@@ -90,7 +90,7 @@ class Trainer:
         """Seed the epoch from its number alone, which is what makes a resumed run repeat an unbroken one."""
         generator = np.random.default_rng([self.config.seed, epoch])
         order = generator.permutation(len(self.labels))[: self.steps_per_epoch * self.config.batch_size]
-        torch.manual_seed(int(generator.integers(2**31)) + self.world.rank)
+        self.world.seed(int(generator.integers(2**31)) + self.world.rank)
         return torch.from_numpy(order).view(self.steps_per_epoch, -1).to(self.world.device)
 
     @torch.no_grad()
