@@ -8,7 +8,7 @@ from torch import Tensor
 
 from . import backends
 from ._autograd import one_per_input, refuse_second_derivative, remember
-from ._steps import Convert, Distances, Loss, Pool
+from ._steps import Convert, Distances, Loss, Pool, SumUp
 from .tree import tree_of
 
 _LIBRARY = torch.library.Library("hypstructure", "DEF")
@@ -75,5 +75,6 @@ def _register(kind: Any, inputs: Sequence[str], differentiable: int) -> None:
 
 _register(Loss, ["Tensor z", "Tensor? curvature", "Tensor y", "Tensor? running"], differentiable=2)
 _register(Pool, ["Tensor z", "Tensor y"], differentiable=1)
+_register(SumUp, ["Tensor sums", "Tensor counts"], differentiable=1)
 _register(Convert, ["Tensor x"], differentiable=1)
 _register(Distances, ["Tensor x", "Tensor y"], differentiable=2)

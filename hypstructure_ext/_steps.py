@@ -12,6 +12,7 @@ from torch import Tensor
 
 from . import backends
 from ._distributed import GlobalBatch, reduces_densely
+from ._ladder import Ladder
 from .backends.interface import ClassSums, Labels, Lift, Objective, Remap, most_slots
 from .running import blend
 from .tree import tree_of
@@ -111,7 +112,7 @@ class Loss(NamedTuple):
 
 
 class Pool(NamedTuple):
-    """(z, y) to (sums, counts, slots), with a row for every class."""
+    """(z, y) to (sums, counts, slots). Only with `dense` is their shape known ahead."""
 
     backend: str
     num_classes: int
@@ -119,12 +120,13 @@ class Pool(NamedTuple):
     source: str
     c: float
     eps: float
+    dense: bool = True
 
     def _pooling(self, y: Tensor) -> tuple[Labels, Lift]:
         return Labels(y, self.num_classes, self.ignore_index), Lift(self.source, self.c, self.eps)
 
     def forward(self, z: Tensor, y: Tensor) -> Tensors:
-        return tuple(backends.get(self.backend).pool(_rows(z), *self._pooling(y), True))
+        return tuple(backends.get(self.backend).pool(_rows(z), *self._pooling(y), self.dense))
 
     def shapes(self, z: Tensor, y: Tensor) -> Tensors:
         counts = z.new_empty(self.num_classes, dtype=torch.int64)
@@ -133,6 +135,25 @@ class Pool(NamedTuple):
     def backward(self, upstream: Tensor, z: Tensor, y: Tensor, counts: Tensor, slots: Tensor) -> Tensors:
         kernels, one = backends.get(self.backend), upstream.new_ones(())
         return (kernels.unpool(_rows(z), *self._pooling(y), slots, upstream.contiguous(), one, False)[0],)
+
+
+class SumUp(NamedTuple):
+    """The classes' (sums, counts) to the nodes' (sums, counts, numbers). Unless `dense`, absent ones have no sum."""
+
+    tree: str
+    num_nodes: int
+    dense: bool
+
+    def forward(self, sums: Tensor, counts: Tensor) -> Tensors:
+        ladder = Ladder(tree_of(self.tree), counts, self.dense)
+        return ladder.up(sums), ladder.counts, ladder.nodes
+
+    def shapes(self, sums: Tensor, counts: Tensor) -> Tensors:
+        nodes = self.num_nodes
+        return sums.new_empty(nodes, sums.shape[1]), counts.new_empty(nodes), counts.new_empty(nodes)
+
+    def backward(self, upstream: Tensor, sums: Tensor, counts: Tensor, *_: Tensor) -> Tensors:
+        return (Ladder(tree_of(self.tree), counts, self.dense).down(upstream, len(sums)),)
 
 
 class Convert(NamedTuple):

@@ -2,13 +2,12 @@
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from . import _checks as checks
 from ._autograd import choose_backend, run
-from ._steps import Pool, lift_source, result_dtype
+from ._steps import Pool, SumUp, lift_source, result_dtype
 from .backends import lacks_float64
 from .backends.interface import FLAT, METRICS, SPHERE
 from .geometry import convert, expmap0
@@ -48,33 +47,22 @@ def prototypes(
     if lacks_float64(home):
         z, y = z.cpu(), y.cpu()
     c, c_tensor = checks.checked_curvature(c, z.device)
-    pool = Pool(
-        choose_backend(backend, z.device), tree.num_classes, ignore_index, lift_source(metric), c, eps
-    )
+    dense = not z.is_cpu or torch.compiler.is_compiling()  # else work follows the batch, not the tree
+    backend = choose_backend(backend, z.device, tree.key)
+    pool = Pool(backend, tree.num_classes, ignore_index, lift_source(metric), c, eps, dense)
     scale = c**0.5 if c_tensor is None else c_tensor.sqrt()
     sums, counts, _ = run(pool, z if c_tensor is None else scale * z.double(), y)
-    sums, counts = _sum_up(sums, tree), _sum_up(counts, tree)
-    points = sums[:, 1:] / sums[:, :1].where(counts[:, None] > 0, 1.0)
+    sums, counts, nodes = run(SumUp(tree.key, tree.num_nodes, dense), sums, counts)
+    time, space = sums.split([1, z.shape[1]], 1)
+    points = space * time.masked_fill(time == 0, 1.0).reciprocal()
     if metric == "poincare_mean":
         points = convert(points, "klein", "poincare", backend=backend)
     elif metric == "poincare_exp":
         points = expmap0(points, eps=eps, backend=backend)
-    elif metric == "poincare":
+    elif metric == "poincare" and len(points):
         norms = points.norm(dim=1, keepdim=True)
         points = points * (SPHERE / norms.where(norms > FLAT * norms.max(), torch.inf))
-    return Prototypes((points / scale).to(dtype).to(home), counts.to(home))
-
-
-def _sum_up(per_class: Tensor, tree: LabelTree) -> Tensor:
-    """Each node's total over the classes at or under it, a level at a time from the deepest."""
-    tables = tree.tables(per_class.device)
-    totals = per_class.new_zeros(tree.num_nodes, *per_class.shape[1:]).index_add_(
-        0, tables.class_nodes, per_class
-    )
-    levels = np.asarray(tree.levels)
-    deepest_first = torch.from_numpy(np.argsort(-levels, kind="stable")).to(
-        per_class.device, non_blocking=True
-    )
-    for nodes in deepest_first.split(np.bincount(levels)[::-1].tolist())[:-1]:
-        totals.index_add_(0, tables.parents[nodes], totals.index_select(0, nodes))
-    return totals
+    points = points.to(dtype) / scale
+    if len(points) < tree.num_nodes:
+        points = points.new_zeros(tree.num_nodes, z.shape[1]).index_copy_(0, nodes, points)
+    return Prototypes(points.to(home), counts.to(home))

@@ -41,7 +41,9 @@ class Lift(NamedTuple):
 class ClassSums(NamedTuple):
     sums: Tensor  # [K, 1 + D] float64, time first; rows that no class uses are zero
     counts: Tensor  # [C] int64: rows of z in each class
-    slots: Tensor  # [C] int32: each class's row of `sums`, meaningful where its count is not 0
+    slots: (
+        Tensor  # [C] int32: each class's row of `sums`; unless dense, those with rows, packed in label order
+    )
 
 
 class Objective(NamedTuple):

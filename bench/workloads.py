@@ -1,0 +1,64 @@
+"""The benchmarks' inputs."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from hypstructure_ext import LabelTree
+
+# name: (tree, batch, dim)
+WORKLOADS = {
+    "cifar10": ("cifar10", 512, 512),
+    "cifar100": ("cifar100", 512, 512),
+    "imagenet100": ("imagenet100", 512, 512),
+    "low-dim": ("cifar100", 512, 16),
+    "imagenet1k": ("imagenet1k", 1024, 2048),
+    "inat2021": ("inat2021", 2048, 1024),
+    "big-batch": ("cifar100", 65536, 512),
+}
+
+
+def shape_of(name: str) -> tuple[str, int, int]:
+    """A workload's name, or TREE:BATCH:DIM."""
+    if name in WORKLOADS:
+        return WORKLOADS[name]
+    if name.count(":") != 2:
+        raise SystemExit(f"{name!r} is neither TREE:BATCH:DIM nor one of {', '.join(WORKLOADS)}")
+    tree, batch, dim = name.split(":")
+    return tree, int(batch), int(dim)
+
+
+def features(tree: LabelTree, batch: int, dim: int, long_tail: bool = False) -> tuple[Tensor, Tensor]:
+    """Like a ResNet's: not negative, of norm near 13, and more alike the more ancestors their classes share."""
+    rng = torch.Generator().manual_seed(0)
+    frequencies = torch.arange(1.0, tree.num_classes + 1) ** (-1.0 if long_tail else 0.0)
+    y = torch.multinomial(frequencies, batch, replacement=True, generator=rng)
+    traits = torch.randn(tree.num_nodes, dim, generator=rng)
+    inherited = sum(traits[tree.ancestors(depth)] for depth in range(1, tree.height + 1))
+    z = (inherited / inherited.std())[y].add_(torch.randn(batch, dim, generator=rng)).abs_()
+    return z.mul_(13 / z.norm(dim=1).mean()), y
+
+
+def mixup(y: Tensor, classes: int) -> Tensor:
+    """Two labels a row, smoothed, as timm's Mixup makes them."""
+    smoothed = 0.9 * torch.nn.functional.one_hot(y, classes) + 0.1 / classes
+    return 0.7 * smoothed + 0.3 * smoothed.flip(0)
+
+
+def gradient_step(loss: Callable[..., Tensor], z: Tensor, *rest: object) -> Callable[[], Tensor]:
+    """Forward and backward."""
+    leaf = z.detach().requires_grad_()
+    return lambda: torch.autograd.grad(loss(leaf, *rest), leaf)[0]
+
+
+def relative_error(found: Tensor, expected: Tensor) -> float:
+    return ((found.double() - expected).norm() / expected.norm()).item()
+
+
+def checked_error(name: str, found: Tensor, expected: Tensor, tolerance: float) -> float:
+    """A wrong answer is not timed."""
+    error = relative_error(found, expected)
+    if not error <= tolerance:
+        raise SystemExit(f"{name}: relative error {error:.1e}, over {tolerance:.0e}")
+    return error

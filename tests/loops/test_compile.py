@@ -1,0 +1,89 @@
+"""`torch.compile(fullgraph=True)` and the registered ops under it."""
+
+import pytest
+import torch
+
+import hypstructure_ext as hyp
+import oracle
+from hypstructure_ext import _ops, _steps
+from hypstructure_ext.loss import loss_step
+from oracle import assert_near, batch, mixup, random_tree, value_and_gradient
+
+TREE = random_tree(0)
+
+
+@pytest.fixture(autouse=True)
+def fresh_compiler():
+    torch.compiler.reset()
+
+
+@pytest.mark.parametrize("soft", [False, True])
+def test_dynamic_batches_and_strided_features_compile_once(kernels, soft):
+    module = hyp.HypStructureLoss(TREE, beta=0.0, backend=kernels.backend)
+    compiled = torch.compile(
+        lambda z, y: 1 - module(z[:, ::2], y), fullgraph=True, dynamic=True, backend="aot_eager"
+    )
+    for number, rows in enumerate([40, 7, 23]):  # fewer and more rows than classes
+        z, y = batch(TREE, rows, 18, seed=rows)
+        y = mixup(y, TREE.num_classes) if soft else y
+        with torch._dynamo.config.patch(error_on_recompile=number > 0):
+            found = value_and_gradient(lambda z, y=y: compiled(z, y.to(z.device)), z.to(kernels.device))
+        expected = value_and_gradient(lambda z, y=y: oracle.cpcc(z[:, ::2], y, TREE), z.double())
+        assert_near(found[0], expected[0])
+        assert_near(found[1], expected[1])
+        assert_near(module.last_cpcc, expected[0])
+
+
+def test_every_public_op_under_inductor():
+    device = "cuda" if torch.cuda.is_available() else "cpu"
+    z, y = (part.to(device) for part in batch(TREE, 10, 9, norm=2.0))
+    c = torch.tensor(0.7, device=device, requires_grad=True)
+
+    def everything(z, c):
+        x = hyp.expmap0(z.T.contiguous().T, c=c)
+        lengths = hyp.poincare_distances(x, hyp.einstein_midpoint(x, c=c)[None], c=c).mean()
+        pooled = hyp.prototypes(z, y, TREE).points.square().mean() + hyp.logmap0(x / 2).mean()
+        return (
+            hyp.hyp_cpcc(z, y, TREE, c=c)
+            + hyp.hyp_center(z)
+            + hyp.hyp_cpcc(z, y, TREE, metric="l1")
+            + lengths
+            + pooled
+        )
+
+    compiled, inputs = torch.compile(everything, fullgraph=True), (z.requires_grad_(), c)
+    found, expected = (
+        (value, *torch.autograd.grad(value, inputs)) for value in (compiled(*inputs), everything(*inputs))
+    )
+    for ours, eager in zip(found, expected, strict=True):
+        assert_near(ours, eager)
+
+
+def test_weights_that_change_and_no_grad():
+    module = hyp.HypStructureLoss(TREE, learn_c=True)
+    compiled = torch.compile(module, fullgraph=True, backend="aot_eager")
+    z, y = batch(TREE, 30, 8, norm=2.0)
+    for module.alpha in (0.1, 0.5):
+        assert_near(compiled(z, y), module(z, y))
+    with torch.no_grad():
+        assert_near(compiled(z, y), module(z, y))
+
+
+@pytest.mark.only("torch", "cpu", "cuda")
+@pytest.mark.parametrize("name", ["loss", "pool", "convert", "distances"])
+def test_opcheck(kernels, name):
+    z, y = (part.to(kernels.device) for part in batch(TREE, 9, 5, norm=0.5))
+    c = torch.tensor(0.7, dtype=torch.float64, device=kernels.device, requires_grad=True)
+    z.requires_grad_()
+    options = "poincare_mean", 1.0, 4e-3, False, 1, -100, None, kernels.backend
+    inputs, step = {
+        "loss": ((z, c, y, None), loss_step(TREE, z.device, options, (1.0, -1.0, 0.1), gradient=True)[0]),
+        "pool": ((z, y), _steps.Pool(kernels.backend, TREE.num_classes, -100, "tangent", 1.0, 4e-3)),
+        "convert": ((z,), _steps.Convert(kernels.backend, "tangent", "poincare", 1.0, 4e-3)),
+        "distances": ((z, z.detach()[:4].requires_grad_()), _steps.Distances(kernels.backend, 1.0)),
+    }[name]
+    torch.library.opcheck(getattr(torch.ops.hypstructure, name).default, (*inputs, *step))
+    result, *saved = (output.detach() for output in _ops.call(step, inputs))
+    detached = [x if x is None else x.detach() for x in inputs]
+    backward = getattr(torch.ops.hypstructure, f"{name}_backward").default
+    torch.library.opcheck(backward, (torch.ones_like(result), *detached, saved, *step))
