@@ -70,7 +70,7 @@ class HypStructureLoss(nn.Module):
             self.learn_c, self.log_c = True, nn.Parameter(torch.tensor(math.log(c)))
         if momentum:
             self.register_buffer("running_sums", torch.zeros(tree.num_classes, 0, dtype=torch.float64))
-        self._last: dict[str, Tensor] = {}  # a dict, as setting a module's attribute is slow
+        self._last: dict[str, Any] = {"terms": None}  # a dict, as setting a module's attribute is slow
 
     @classmethod
     def stable(cls, tree: LabelTree, **overrides: Any) -> "HypStructureLoss":
@@ -88,12 +88,12 @@ class HypStructureLoss(nn.Module):
     @property
     def last_cpcc(self) -> Tensor | None:
         """The last call's correlation, detached and still on its device."""
-        return self._last["terms"][0].float() if self._last else None
+        return self._last_term(0)
 
     @property
     def last_center(self) -> Tensor | None:
         """The last call's centre term, detached and still on its device."""
-        return self._last["terms"][1].float() if self._last else None
+        return self._last_term(1)
 
     def forward(self, z: Tensor, y: Tensor) -> Tensor:
         running, momentum = None, self.momentum
@@ -114,6 +114,9 @@ class HypStructureLoss(nn.Module):
         shown = [f"{name}={getattr(self, name)!r}" for name in names]
         shown.append(f"c={c.item() if isinstance(c, Tensor) else c:.4g}" + (", learn_c=True" * self.learn_c))
         return ", ".join([repr(self.tree), *shown])
+
+    def _last_term(self, index: int) -> Tensor | None:
+        return None if self._last["terms"] is None else self._last["terms"][index].float()
 
     def _options(self) -> tuple[Any, ...]:
         pairs = self.leaf_only, self.min_count, self.ignore_index
