@@ -67,18 +67,8 @@ class _Batch:
         launch(
             subtrees_kernel,
             (ceil_div(self.most_points, points), ceil_div(dim, columns)),
-            *(
-                sums,
-                members,
-                self.links,
-                facts,
-                self.counters,
-                self.points.rows,
-                dim,
-                points,
-                classes,
-                columns,
-            ),
+            *(sums, members, self.links, facts, self.counters),
+            *(self.points.rows, dim, points, classes, columns),
         )
         rows, columns, _ = row_tile(dim)
         launch(
@@ -100,18 +90,8 @@ class _Batch:
             launch(
                 moments_kernel,
                 (side, panel.width // tile),
-                *(
-                    *points,
-                    *self.tree,
-                    self.counters,
-                    self.fit,
-                    panel.near,
-                    panel.width,
-                    start,
-                    moments,
-                    loss,
-                    terms,
-                ),
+                *(*points, *self.tree, self.counters, self.fit, panel.near),
+                *(panel.width, start, moments, loss, terms),
                 *(objective.offset, objective.cpcc_weight, objective.center_weight, *curvature(objective.c)),
                 *(fused, objective.metric, self.zones, self.dim, tile, product.depth),
                 num_warps=product.warps if fused else 8,
@@ -129,17 +109,8 @@ class _Batch:
                 launch(
                     weights_kernel,
                     panel.grid(product),
-                    *(
-                        points.facts,
-                        *self.tree,
-                        self.counters,
-                        self.fit,
-                        *panel,
-                        start,
-                        self.zones,
-                        product.strip,
-                        product.tile,
-                    ),
+                    *(points.facts, *self.tree, self.counters, self.fit, *panel),
+                    *(start, self.zones, product.strip, product.tile),
                 )
                 panel.add_pulls(start, points, points, product, dpoints, self.counters, alongs)
         dsums = self.fit.new_empty(self.slots, 1 + dim)
