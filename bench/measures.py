@@ -2,19 +2,14 @@
 
     python bench/measures.py [--sizes small cifar100 inat2021] [--only MEASURE ...] [--features FILE.npz]
 
-Each measure runs once, in a process of its own. Memory is that process's peak, and how much of it the measure
-added to the imports and the inputs.
+Each measure runs once. Memory is the most that it adds to the imports and the inputs.
 """
 
 import argparse
-import resource
 import sys
 import time
-import timeit
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +17,8 @@ import torch
 
 from hypstructure import measures
 from hypstructure_ext import LabelTree, max_min_product
+from timing import duration, hardware, median_times, peak_bytes
+from workloads import features
 
 # tree, training rows, test rows, OOD rows, dimension
 SIZES = {
@@ -58,36 +55,31 @@ MEASURES: dict[str, Callable[[Inputs], Any]] = {
 }
 
 
-def make_inputs(size: str, features: str | None) -> Inputs:
+def make_inputs(size: str, real: str | None) -> Inputs:
     name, train_rows, test_rows, ood_rows, dimension = SIZES[size]
-    tree, rng = LabelTree.builtin(name), np.random.default_rng(0)
-    noise = partial(rng.standard_normal, dtype=np.float32)
-    if features and size == "cifar100":
-        with np.load(features) as file:
-            arrays = [file[key] for key in ("train_x", "train_y", "test_x", "test_y")]
-        return Inputs(*arrays, tree, noise((ood_rows, arrays[0].shape[1])))
-    means, arrays = noise((tree.num_classes, dimension)), []
-    for rows in (train_rows, test_rows):
-        labels = np.arange(rows) % tree.num_classes
-        x = means[labels]
-        for block in np.array_split(x, 50):  # so that making the inputs sets no peak
-            block += noise(block.shape)
-        arrays += [x, labels]
-    return Inputs(*arrays, tree, noise((ood_rows, dimension)))
+    tree = LabelTree.builtin(name)
+    if real and size == "cifar100":
+        with np.load(real) as file:
+            train, train_y, test, test_y = (file[key] for key in ("train_x", "train_y", "test_x", "test_y"))
+    else:
+        z, y = features(tree, train_rows + test_rows, dimension)
+        (train, test), (train_y, test_y) = (np.split(x.numpy(), [train_rows]) for x in (z, y))
+    noise = np.random.default_rng(0).standard_normal((ood_rows, train.shape[1]), dtype=np.float32)
+    return Inputs(train, train_y, test, test_y, tree, noise)
 
 
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e6 / 1024
-    )
+def cost(step: Callable[[], object]) -> str:
+    seconds = []
 
+    def timed() -> None:
+        start = time.perf_counter()
+        step()
+        seconds.append(time.perf_counter() - start)
 
-def run_measure(name: str, size: str, features: str | None) -> str:
-    inputs = make_inputs(size, features)
-    before, start = peak_megabytes(), time.perf_counter()
-    MEASURES[name](inputs)
-    seconds, peak = time.perf_counter() - start, peak_megabytes()
-    return f"{size:9} {name:18} {seconds:8.3f} s {peak:6.0f} MB peak {peak - before:6.0f} MB added"
+    added = peak_bytes(timed)
+    if added is None:  # this system has no figure for memory, and the step has not run
+        timed()
+    return f"{duration(seconds[0]):>10}" + ("" if added is None else f"{added / 1e6:7.0f} MB")
 
 
 def plain_max_min(a: torch.Tensor, b: torch.Tensor, rows: int) -> torch.Tensor:
@@ -104,16 +96,18 @@ def plain_running_max(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
 def race_max_min(n: int) -> float:
     """Ours against the fastest of three plain versions, none of which needs n³ memory."""
     a = torch.rand(n, n, generator=torch.Generator().manual_seed(0))
-    rivals = [partial(plain_max_min, rows=1), partial(plain_max_min, rows=8), plain_running_max]
-    torch.testing.assert_close(max_min_product(a, a), rivals[0](a, a), rtol=0, atol=0)
-    ours, *plain = (
-        min(timeit.repeat(partial(f, a, a), number=1, repeat=3)) for f in [max_min_product, *rivals]
+    rivals = {
+        "row": partial(plain_max_min, rows=1),
+        "block": partial(plain_max_min, rows=8),
+        "running": plain_running_max,
+    }
+    torch.testing.assert_close(max_min_product(a, a), plain_running_max(a, a), rtol=0, atol=0)
+    times = median_times(
+        {name: partial(f, a, a) for name, f in {"ours": max_min_product, **rivals}.items()}, 1
     )
-    speedup = min(plain) / ours
-    print(
-        f"max_min_product n={n}: {ours * 1e3:.2f} ms, plain PyTorch {min(plain) * 1e3:.2f} ms, {speedup:.1f}x"
-    )
-    return speedup
+    ours, plain = times.pop("ours"), min(times.values())
+    print(f"max_min_product, n = {n}: {duration(ours)}, plain PyTorch {duration(plain)}, {plain / ours:.1f}x")
+    return plain / ours
 
 
 def main() -> None:
@@ -124,10 +118,13 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=[*MEASURES, "max_min"], default=[*MEASURES, "max_min"])
     parser.add_argument("--features", help="real CIFAR-100 features for that size, as `train` takes them")
     args = parser.parse_args()
+    print(hardware())
+    if "hyperbolic_umap" in args.only:
+        measures.hyperbolic_umap(np.eye(8))  # compile it
     for size in args.sizes:
+        inputs = make_inputs(size, args.features)
         for name in filter(MEASURES.__contains__, args.only):
-            with ProcessPoolExecutor(1, get_context("spawn")) as process:
-                print(process.submit(run_measure, name, size, args.features).result(), flush=True)
+            print(f"{size:9} {name:18}", cost(partial(MEASURES[name], inputs)), flush=True)
     if "max_min" in args.only:
         race_max_min(200)
         if not race_max_min(1500) >= REQUIRED_SPEEDUP:

@@ -17,9 +17,9 @@ from hypstructure.measures import (
 def rows():
     """Training rows, their labels and queries, correlated and far from the origin."""
     rng = np.random.default_rng(0)
-    labels = rng.choice([0, 2, 5], size=300)
+    labels = rng.choice([0, 2, 5], size=9000)
     mixing = rng.standard_normal((5, 5))
-    return rng.standard_normal((300, 5)) @ mixing + labels[:, None] + 9, labels, rng.normal(10, 3, (40, 5))
+    return rng.standard_normal((9000, 5)) @ mixing + labels[:, None] + 9, labels, rng.normal(10, 3, (40, 5))
 
 
 def test_mahalanobis_agrees_with_scipy(rows):
@@ -37,7 +37,7 @@ def test_class_conditional_mahalanobis_agrees_with_scipy(rows):
     np.testing.assert_allclose(class_mahalanobis_scores(train, labels, queries), expected)
 
 
-@pytest.mark.parametrize("k", [1, 50, 1000])
+@pytest.mark.parametrize("k", [1, 50, 10_000])
 def test_knn_is_the_kth_distance(rows, k):
     train, _, queries = rows
     expected = np.sort(cdist(queries, train))[:, min(k, len(train)) - 1]

@@ -1,12 +1,13 @@
 import json
 import re
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from hypstructure.cli import main
-from hypstructure.report.cells import clear_winner
+from hypstructure.report.cells import HIGHER, Column, at, clear_winner, rows
 from hypstructure.report.evaluation import name_sets
 from hypstructure.runs import Run
 from hypstructure.training import configure, train
@@ -20,8 +21,8 @@ def read_metrics(run):
 def first_table(folder):
     """The rows of the report's first table, as lists of the cells' HTML."""
     table = (folder / "report.html").read_text(encoding="utf-8").split("</table>")[0]
-    rows = re.findall(r'<th scope="row">(.*?)</tr>', table, re.DOTALL)
-    return {row.split("\n")[0]: row.split("<td>") for row in rows}
+    found = re.findall(r'<th scope="row">(.*?)</tr>', table, re.DOTALL)
+    return {row.split("\n")[0]: row.split("<td>") for row in found}
 
 
 @pytest.fixture(scope="module")
@@ -70,9 +71,9 @@ def test_a_run_without_a_classifier_is_scored_by_its_neighbours(folder):
 
 
 def test_seeds_are_averaged_and_a_copy_is_not_a_seed(folder):
-    rows = first_table(folder)
-    assert len(rows) == 4
-    heading, delta, *_ = rows["HypStructure, dim 8, loss ce"]
+    table = first_table(folder)
+    assert len(table) == 4
+    heading, delta, *_ = table["HypStructure, dim 8, loss ce"]
     values = [read_metrics(folder / name)["delta_rel"] for name in ("hyp-0", "hyp-1")]
     assert "2 seeds" in heading
     assert delta.startswith(f'{np.mean(values):.3f} <span class="deviation">({np.std(values, ddof=1):.3f})')
@@ -111,6 +112,16 @@ def test_ood_sets_with_one_name_stay_apart():
 )
 def test_only_a_significant_lead_wins(samples, winner):
     assert clear_winner([np.array(sample, dtype=float) for sample in samples]) == winner
+
+
+@pytest.mark.parametrize(("control", "bold"), [(0.5, True), (0.95, False)])
+def test_a_lead_under_its_own_control_is_not_bold(control, bold):
+    def experiment(*values):
+        return SimpleNamespace(seeds=[SimpleNamespace(metrics={"x": x, "control": control}) for x in values])
+
+    column = Column("", "", at("x"), HIGHER, control=("shuffled", at("control")))
+    table = rows([experiment(0.10, 0.11), experiment(0.90, 0.91)], [column])
+    assert [cells[0].best for _, cells in table] == [False, bold]
 
 
 def test_the_demo_shows_the_effect_and_claims_no_other(tmp_path):

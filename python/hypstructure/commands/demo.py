@@ -39,6 +39,7 @@ def run(args: argparse.Namespace) -> None:
         print(f"Training {out / method}", flush=True)
         config = configure(data=str(data), tree=str(tree), out=str(out / method), method=method, **RECIPE)
         runs.append(train(config).path)
+    print("Writing the report. The first time, UMAP takes a while to compile.", flush=True)
     # k as for CIFAR-10: the default of 200 is more rows than a digit has.
     report = write_report(runs, out, ood=[str(unseen)], neighbours=50, say=print)
     print("CPCC says how well the features follow the tree. On so small a test set, and with one seed,")

@@ -10,7 +10,6 @@ from hypstructure_ext import max_min_product
 
 from .arrays import Array, as_features, sample_rows
 
-
 SAMPLES, ROWS = 10, 1500
 
 

@@ -10,6 +10,7 @@ from .neighbours import nearest
 
 # A direction with less than this share of the largest variance holds only float32's rounding.
 _NEGLIGIBLE_VARIANCE = 1e-10
+_ROWS_AT_ONCE = 4096  # spares a centred copy of the training set
 
 
 def whitened(train: Array, queries: Array) -> np.ndarray:
@@ -18,8 +19,8 @@ def whitened(train: Array, queries: Array) -> np.ndarray:
     Directions in which `train` does not vary are left out, as by a pseudo-inverse.
     """
     train = as_float64(train, "training features")
-    mean = train.mean(axis=0)
-    return (as_float64(queries) - mean) @ _whitening(train - mean)
+    mean = train.mean(axis=0, keepdims=True)
+    return (as_float64(queries) - mean) @ _whitening(train, mean, np.zeros(len(train), int))
 
 
 def mahalanobis_scores(train: Array, queries: Array) -> np.ndarray:
@@ -35,9 +36,7 @@ def class_mahalanobis_scores(train: Array, train_labels: Array, queries: Array) 
         as_labels(train_labels, len(train)), return_inverse=True, return_counts=True
     )
     means = csr_array((1 / counts[classes], (classes, rows))) @ train
-    residuals = means[classes]
-    residuals -= train
-    whitening = _whitening(residuals)
+    whitening = _whitening(train, means, classes)
     if whitening.size == 0:
         return np.zeros(len(queries))
     centre = means.mean(axis=0)
@@ -81,7 +80,13 @@ def _ranking(inside: np.ndarray, outside: np.ndarray) -> tuple[np.ndarray, np.nd
     return np.repeat([True, False], [len(inside), len(outside)]), -np.concatenate([inside, outside])
 
 
-def _whitening(residuals: np.ndarray) -> np.ndarray:
-    variances, directions = np.linalg.eigh(empirical_covariance(residuals, assume_centered=True))
+def _whitening(train: np.ndarray, means: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The map `[D, rank]` after which the rows have unit covariance about the means of their classes."""
+    blocks = np.array_split(np.arange(len(train)), 1 + len(train) // _ROWS_AT_ONCE)
+    scatter = sum(
+        len(rows) * empirical_covariance(train[rows] - means[classes[rows]], assume_centered=True)
+        for rows in blocks
+    )
+    variances, directions = np.linalg.eigh(scatter / len(train))
     kept = variances > _NEGLIGIBLE_VARIANCE * variances[-1]
     return (directions[:, kept] / np.sqrt(variances[kept]))[:, ::-1]

@@ -120,6 +120,7 @@ def _against_training_rows(
         counts = _direction_counts(inside.shape[1], gaps)
         for name, outside in zip(sets, outsides, strict=True):
             curves[name] = {"directions": counts, "auroc": auroc_by_directions(inside, outside, counts)}
+        del fitted, scored, inside, outsides  # before the raw copies, which are as large
         fitted, scored = as_float64(train), as_float64(queries)
         detect("_raw", fitted, scored, nearest(fitted, scored, k)[0][:, -1])
     found = {"ood": results, "ood_neighbours": k, "ood_by_directions": curves}

@@ -21,7 +21,8 @@ class Column:
     better: int = 0  # HIGHER, LOWER, or 0 for a figure that is no contest
     scale: float = 1
     decimals: int = 3
-    notes: tuple[tuple[str, tuple[Reader, ...]], ...] = ()  # lines under the value: a format and its figures
+    control: tuple[str, Reader] | None = None  # its name, and what features without structure score
+    interval: tuple[Reader, Reader] | None = None
 
     @property
     def heading(self) -> str:
@@ -82,13 +83,21 @@ def clear_winner(samples: Sequence[np.ndarray]) -> int | None:
 def _cells(experiments: Sequence[Experiment], column: Column) -> list[Cell]:
     samples = [over_seeds(experiment, column.read) for experiment in experiments]
     winner = clear_winner([column.better * sample for sample in samples]) if column.better else None
-    cells = []
-    for index, (experiment, sample) in enumerate(zip(experiments, samples, strict=True)):
-        mean = sample.mean()
-        deviation = column.text(sample.std(ddof=1)) if len(sample) > 1 and not np.isnan(mean) else None
-        notes = [
-            line.format(*(column.text(over_seeds(experiment, read).mean()) for read in readers))
-            for line, readers in column.notes
-        ]
-        cells.append(Cell(column.text(mean), deviation, notes, index == winner))
-    return cells
+    return [_cell(experiment, column, index == winner) for index, experiment in enumerate(experiments)]
+
+
+def _cell(experiment: Experiment, column: Column, best: bool) -> Cell:
+    sample = over_seeds(experiment, column.read)
+    notes = []
+    ends = [over_seeds(experiment, end).mean() for end in column.interval or ()]
+    if ends and np.isfinite(ends).all():
+        notes.append(" to ".join(map(column.text, ends)))
+    if column.control:
+        name, read = column.control
+        control = over_seeds(experiment, read).mean()
+        notes.append(f"{name} {column.text(control)}")
+        best = best and column.better * (sample.mean() - control) > 0
+    has_spread = len(sample) > 1 and column.better and not np.isnan(sample).any()
+    return Cell(
+        column.text(sample.mean()), column.text(sample.std(ddof=1)) if has_spread else None, notes, best
+    )

@@ -24,6 +24,8 @@ def spectrum(eigenvalues: Series, gaps: Sequence[int]) -> Figure:
     for name, (ranks, seeds) in eigenvalues.items():
         found = np.atleast_2d(seeds)
         real = (found > 1e-9 * found[:, :1]).all(axis=0)  # the rest is rounding, far down a log axis
+        # The last ranks belong to nearly dead units, whose plunge would dwarf the gaps.
+        real &= np.asarray(ranks) <= 3 * max(gaps, default=np.inf)
         x, y = np.asarray(ranks)[real], found[:, real]
         values[name] = x, y
         drops[name] = x[1:-1], y[:, 1:-1] / y[:, 2:]  # the first eigenvalue is the rows' common mean
@@ -57,7 +59,9 @@ def curves(by_quantity: Mapping[str, Series]) -> Figure:
 @styled
 def radii(by_depth: Series) -> Figure:
     """The prototypes' mean distance from the origin at each depth of the tree."""
-    return _chart({"Prototype radius": by_depth}, "Depth (0 is the root)")[0]
+    figure, (plot,) = _chart({"Prototype radius": by_depth}, "Depth (0 is the root)")
+    plot.set_ylim(0, 1.08 * plot.get_ylim()[1])
+    return figure
 
 
 @styled
@@ -69,6 +73,9 @@ def dimension_sweep(by_measure: Mapping[str, Series]) -> Figure:
         plot.set_xscale("log")
         plot.set_xticks(ticks, [str(tick) for tick in ticks])
         plot.minorticks_off()
+        low, high = plot.get_ylim()
+        margin = max(0.04 - (high - low), 0) / 2  # a narrower axis would blow noise up into a trend
+        plot.set_ylim(low - margin, high + margin)
     return figure
 
 
@@ -87,7 +94,7 @@ def _chart(by_title: Mapping[str, Series], x_label: str, *, height: float = 2.5)
     lines = {}
     for plot, (title, series) in zip(axes, by_title.items(), strict=True):
         for name, (x, y) in series.items():
-            lap, place = divmod(names.index(name), len(SERIES))
+            lap, place = divmod(names.index(name) if len(names) > 1 else 1, len(SERIES))
             seeds = np.atleast_2d(np.asarray(y, dtype=float))
             (lines[name],) = plot.plot(
                 x,
@@ -113,9 +120,13 @@ def _ranks_with_gaps(plot: Axes, gaps: Sequence[int]) -> None:
     plot.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     plot.xaxis.set_major_formatter("{x:g}")
     plot.xaxis.set_minor_formatter(NullFormatter())
-    labelled = 0.0
+    labelled = [0]
     for gap in (gap for gap in gaps if gap <= last):
         plot.axvline(gap, color="#57606a", linewidth=0.7, linestyle=(0, (3, 3)), zorder=1)
-        if gap > 1.4 * labelled:  # a deep tree's gaps crowd together
-            plot.annotate(str(gap), (gap, 1), (3, -9), ("data", "axes fraction"), "offset points", fontsize=8)
-            labelled = gap
+        if gap > 1.5 * labelled[-1]:  # a deep tree's gaps crowd together
+            labelled.append(gap)
+    top = plot.secondary_xaxis("top")
+    top.set_ticks(labelled[1:], [str(gap) for gap in labelled[1:]])
+    top.minorticks_off()
+    top.tick_params(length=0)
+    top.spines["top"].set_visible(False)

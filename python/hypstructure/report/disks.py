@@ -88,6 +88,5 @@ def _empty_disks(titles: Iterable[str], legend_rows: int) -> tuple[Figure, list[
 
 def _scatter(plot: Axes, points: np.ndarray, colour: Any, crowd: int) -> None:
     size = np.clip(9000 / crowd, 3, 12)
-    plot.scatter(
-        *np.transpose(points), s=size, color=colour, alpha=0.85, linewidths=0, rasterized=True, zorder=2
-    )
+    x, y = np.transpose(points)
+    plot.scatter(x, y, s=size, color=colour, alpha=0.85, linewidths=0, rasterized=True, zorder=2)

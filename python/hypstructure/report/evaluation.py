@@ -43,7 +43,7 @@ def evaluate(run: Run, ood: Mapping[str, str], *, neighbours: int | None, with_d
     outside = {name: run.embed_ood(data) for name, data in ood.items()}  # first: the likeliest to be mistyped
     train, test = run.embed("train"), run.embed("test")
     c = run.history[-1]["c"] if run.history else 1.0
-    clip = {} if config.eps is None else {"eps": config.eps}
+    clip: dict[str, Any] = {} if config.eps is None else {"eps": config.eps}
     metrics = {
         "version": METRICS_VERSION,
         **measure(

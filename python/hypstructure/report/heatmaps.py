@@ -18,13 +18,15 @@ _MOST_TICKS = 24
 def distance_maps(tables: Mapping[str, np.ndarray], classes: np.ndarray, tree: LabelTree) -> Figure:
     """A heat map under each title, of a square table whose rows are the labels `classes`."""
     places, names = _ticks(classes, tree)
-    columns = 4 if len(tables) % 3 and len(tables) > 2 else 3
-    figure, axes = panels(len(tables), height=2.7 if len(tables) > 3 else 3.3, columns=columns)
+    columns = 4 if len(tables) == 4 or len(tables) > 6 else 3
+    figure, axes = panels(len(tables), height=2.7 if columns == 4 else 3.2, columns=columns)
     shades = colormaps["viridis_r"].with_extremes(bad="white")
     size = 8 if len(places) <= 12 else 5.5
     for index, (plot, (title, table)) in enumerate(zip(axes, tables.items(), strict=True)):
         # The diagonal's zeros would take up most of the colour scale.
-        image = plot.imshow(np.ma.array(table, mask=np.eye(len(table))), cmap=shades, interpolation="none")
+        image = plot.imshow(
+            np.ma.array(table, mask=np.eye(len(table), dtype=bool)), cmap=shades, interpolation="none"
+        )
         bar = figure.colorbar(image, cax=plot.inset_axes((0, -0.08, 1, 0.04)), orientation="horizontal")
         bar.ax.set_frame_on(False)
         plot.set_title(shorten(title, 28))

@@ -4,7 +4,6 @@ import io
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import wraps
 from math import ceil
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,7 +11,8 @@ import matplotlib.style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-P, T = ParamSpec("P"), TypeVar("T")
+P = ParamSpec("P")
+T = TypeVar("T")
 
 WIDTH = 9.0  # inches
 INK, FAINT = "#1f2328", "#c8cdd3"
@@ -49,7 +49,7 @@ def _look() -> Iterator[None]:
 
 def styled(draw: Callable[P, T]) -> Callable[P, T]:
     """Runs `draw` under the report's style, whatever the user's own matplotlib settings are."""
-    return wraps(draw)(_look()(draw))
+    return _look()(draw)
 
 
 def panels(count: int, *, height: float, columns: int = 3, below: float = 0) -> tuple[Figure, list[Axes]]:

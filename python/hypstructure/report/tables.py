@@ -27,7 +27,7 @@ def headline(comparisons: Sequence[Comparison]) -> Table:
     """The paper's table, with a control under each measure that can flatter."""
     group = "Distortion of the hierarchy"
     columns = [
-        Column(group, "Relative δ", at("delta_rel"), LOWER, notes=(("noise {}", (at("delta_rel_noise"),)),)),
+        Column(group, "Relative δ", at("delta_rel"), LOWER, control=("noise", at("delta_rel_noise"))),
         _cpcc(group, "CPCC, leaves", "cpcc_leaves"),
         _cpcc(group, "CPCC, all nodes", "cpcc"),
         _percent("Accuracy, %", "Fine", at("fine_accuracy")),
@@ -107,9 +107,8 @@ def _percent(group: str, name: str, read: Reader) -> Column:
 
 
 def _cpcc(group: str, name: str, key: str, *, interval: bool = False) -> Column:
-    bounds = ("{} to {}", (at("interval_95", key, 0), at("interval_95", key, 1)))
-    control = ("shuffled {}", (at("shuffled_tree", key),))
-    return Column(group, name, at(key), HIGHER, notes=(bounds, control) if interval else (control,))
+    ends = (at("interval_95", key, 0), at("interval_95", key, 1)) if interval else None
+    return Column(group, name, at(key), HIGHER, control=("shuffled", at("shuffled_tree", key)), interval=ends)
 
 
 def _mean_over(sets: list[str], score: str, rate: str) -> Reader:
