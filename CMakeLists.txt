@@ -40,8 +40,8 @@ endfunction()
 
 add_cpu_kernels(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  add_cpu_kernels(avx2 -mavx2 -mfma -mf16c)
-  add_cpu_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c)
+  add_cpu_kernels(avx2 -mavx2 -mfma -mf16c -mprfchw)
+  add_cpu_kernels(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mprfchw)
   target_compile_definitions(${module} PRIVATE HYP_WITH_AVX)
 endif()
 

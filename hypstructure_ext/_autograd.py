@@ -25,20 +25,31 @@ def run(step: Any, *inputs: Tensor | None) -> tuple[Tensor, ...]:
     if torch._C._are_functorch_transforms_active():
         return _Transformable.apply(step, *inputs)
     if wants_gradient(*inputs) or torch.autograd.forward_ad._current_level >= 0:
-        return _Eager.apply(step, *inputs)
+        extras: list[Tensor] = []
+        return _Eager.apply((step, extras), *inputs), *extras
     return step.forward(*inputs)
 
 
 def wants_gradient(*inputs: Tensor | None) -> bool:
-    return torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)
+    for x in inputs:
+        if x is not None and x.requires_grad:
+            return torch.is_grad_enabled()
+    return False
 
 
-def remember(ctx: Any, step: Any, inputs: Any, outputs: Any) -> None:
+def remember(ctx: Any, step: Any, inputs: Any, extras: Any) -> None:
     ctx.step, ctx.inputs = step, len(inputs)
+    if (
+        len(inputs) == 4
+    ):  # the running sums, which the backward pass does not read and which move on before it
+        inputs = *inputs[:3], None
+    ctx.save_for_backward(*inputs, *extras)
+
+
+def remember_outputs(ctx: Any, step: Any, inputs: Any, outputs: Any) -> None:
     ctx.set_materialize_grads(False)
     ctx.mark_non_differentiable(*outputs[1:])
-    # A fourth input is the running sums, which the backward pass does not read and which move on before it.
-    ctx.save_for_backward(*inputs[:3], *[None] * len(inputs[3:]), *outputs[1:])
+    remember(ctx, step, inputs, outputs[1:])
 
 
 def one_per_input(ctx: Any, gradients: Any) -> list[Tensor | None]:
@@ -62,13 +73,14 @@ def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | Non
 
 
 class _Eager(torch.autograd.Function):
-    """Has no `setup_context`, which costs a signature inspection on every call."""
+    """Has no `setup_context` and one output, as autograd spends microseconds on each. The rest go in a list."""
 
     @staticmethod
-    def forward(ctx: Any, step: Any, *inputs: Tensor | None) -> tuple[Tensor, ...]:
-        outputs = step.forward(*inputs)
-        remember(ctx, step, inputs, outputs)
-        return outputs
+    def forward(ctx: Any, call: tuple[Any, list[Tensor]], *inputs: Tensor | None) -> Tensor:
+        step, extras = call
+        result, *extras[:] = step.forward(*inputs)
+        remember(ctx, step, inputs, extras)
+        return result
 
     backward = staticmethod(_backward)
 
@@ -82,7 +94,7 @@ class _Transformable(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        remember(ctx, inputs[0], inputs[1:], output)
+        remember_outputs(ctx, inputs[0], inputs[1:], output)
 
     backward = staticmethod(_backward)
 

@@ -42,7 +42,7 @@ def checked_labels(y: Tensor, z: Tensor, num_classes: int) -> Tensor:
         raise TypeError(f"y must be a torch.Tensor, got {type(y).__name__}")
     check_same_device("y", y, "z", z)
     dtype = y.dtype
-    if y.shape == z.shape[:1]:
+    if y.dim() == 1 and y.shape[0] == z.shape[0]:
         if dtype != torch.int64:
             if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
                 raise TypeError(

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from . import backends
-from ._autograd import one_per_input, refuse_second_derivative, remember
+from ._autograd import one_per_input, refuse_second_derivative, remember_outputs
 from ._steps import Convert, Distances, Loss, Pool, SumUp
 from .tree import tree_of
 
@@ -61,7 +61,7 @@ def _register(kind: Any, inputs: Sequence[str], differentiable: int) -> None:
         return [x.new_empty(x.shape) for x in args[:differentiable] if x is not None]
 
     def setup(ctx: Any, inputs: Any, output: Any) -> None:
-        remember(ctx, inputs[count:], inputs[:count], output)
+        remember_outputs(ctx, inputs[count:], inputs[:count], output)
 
     def differentiate(ctx: Any, upstream: list[Tensor]) -> tuple[Tensor | None, ...]:
         op, saved = getattr(torch.ops.hypstructure, f"{name}_backward"), ctx.saved_tensors

@@ -1,5 +1,6 @@
 """The two terms of the HypStructure loss."""
 
+import functools
 from typing import Any
 
 import torch
@@ -89,7 +90,7 @@ def weighted_loss(
     checks.check_tree(tree)
     y = checks.checked_labels(y, z, tree.num_classes)
     device = z.device
-    if lacks_float64(device):
+    if not (z.is_cpu or z.is_cuda) and lacks_float64(device):
         loss, *rest = weighted_loss(z.cpu(), y.cpu(), tree, options, weights, running, momentum)
         return loss.to(device), *rest
     step, c = loss_step(tree, device, options, weights, momentum, wants_gradient(z))
@@ -105,22 +106,33 @@ def loss_step(
     gradient: bool = False,
 ) -> tuple[Loss, Tensor | None]:
     """The checked options as a step, and the curvature if it is a tensor."""
-    metric, c, eps, leaf_only, min_count, ignore_index, group, backend = options
-    checks.check_choice("metric", metric, METRICS)
-    c, c_tensor = checks.checked_curvature(c, device)
-    step = Loss(
-        choose_backend(backend, device, tree.key),
-        tree.key,
-        tree.num_classes,
-        group_name(group),
-        metric,
-        c,
-        checks.checked_number("eps", eps, 0, 1),
-        checks.checked_flag("leaf_only", leaf_only),
-        checks.checked_integer("min_count", min_count, 1),
-        checks.checked_integer("ignore_index", ignore_index),
-        *weights,
-        momentum,
-        gradient or (c_tensor is not None and wants_gradient(c_tensor)),
+    metric, c, *rules, group, backend = options
+    c_tensor = None
+    if isinstance(c, Tensor):
+        c, c_tensor = checks.checked_curvature(c, device)
+        gradient = gradient or wants_gradient(c_tensor)
+    fields = tree.key, tree.num_classes, group_name(group), metric, c, *rules, *weights, momentum, gradient
+    if not torch.compiler.is_compiling():
+        try:
+            return _remembered_step(device, backend, *fields), c_tensor
+        except TypeError:  # perhaps an unhashable option, which the checks will name
+            pass
+    return _checked_step(device, backend, *fields), c_tensor
+
+
+def _checked_step(device: torch.device, backend: str | None, *fields: Any) -> Loss:
+    step = Loss("", *fields)
+    checks.check_choice("metric", step.metric, METRICS)
+    return Loss(
+        choose_backend(backend, device, step.tree),
+        *fields[:4],
+        checks.checked_number("c", step.c, 0),
+        checks.checked_number("eps", step.eps, 0, 1),
+        checks.checked_flag("leaf_only", step.leaf_only),
+        checks.checked_integer("min_count", step.min_count, 1),
+        checks.checked_integer("ignore_index", step.ignore_index),
+        *fields[9:],
     )
-    return step, c_tensor
+
+
+_remembered_step = functools.lru_cache(typed=True)(_checked_step)

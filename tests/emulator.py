@@ -37,7 +37,7 @@ def _compile(source, flags, inputs):
 def build(csrc=ROOT / "csrc"):
     """The path of a Python module that holds the emulated kernels."""
     BUILD.mkdir(parents=True, exist_ok=True)
-    headers = sorted([*csrc.glob("*.h"), *csrc.glob("*/dispatch.h"), *SHIM.glob("*.h")])
+    headers = sorted([*csrc.glob("*.h"), *csrc.glob("*/dispatch.h"), *SHIM.iterdir()])
     sanitized = ["-O2", "-g1", "-fsanitize=address", "--param=asan-stack=0", "-Wno-unknown-pragmas"]
     python = [f"-I{pybind11.get_include()}", f"-I{sysconfig.get_path('include')}"]
     jobs = [

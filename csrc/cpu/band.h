@@ -36,17 +36,16 @@ struct Pulls {
                 [=](int64_t k, auto n) HYP_LAMBDA { store(sum + k, load(sum + k, n) + w * step(k, n), n); });
   }
 
-  // Writes the gradient by point i, plus `outward` times the point.
-  template <class T>
-  void write_gradient(int64_t i, double outward, T* out) const {
+  // The gradient by point i plus `outward` times the point, as a function for Stripe::for_block_vectors.
+  HYP_INLINE auto gradient(int64_t i, double outward = 0) const {
     const double by_origin = 2 * weight[i], by_row = (by_origin + outward) * cloud.gain[i];
     const double *origin = cloud.origin, *close = has_near[i] ? near + i * cloud.dim : nullptr;
     const Source* row = cloud.rows[i];
     const Real* far = product + cloud.start(i);
-    for_block_vectors(cloud.dim, [=](int64_t j, int64_t at, auto n) HYP_LAMBDA {
+    return [=](int64_t j, int64_t at, auto n) HYP_LAMBDA {
       const Doubles sum = by_row * load(row + j, n) - by_origin * load(origin + j, n) - 2 * load(far + at);
-      store(out + j, close ? sum + 2 * load(close + j, n) : sum, n);
-    });
+      return close ? sum + 2 * load(close + j, n) : sum;
+    };
   }
 };
 
@@ -104,7 +103,7 @@ class Band {
         if (const unsigned lanes = lane_bits(marked < 0)) {
           store(near + r * kTile + j, w);
           totals.near[r] |= uint64_t{lanes} << j;
-          totals.any_near = true;
+          totals.near_pairs += __builtin_popcount(lanes);
         }
         store(weights + r * kTile + j, far);
         row_weight += far;
@@ -121,21 +120,34 @@ class Band {
     if (tile.diagonal()) add_transpose(weights, side);
   }
 
-  // Adds the band's weighed pairs to both clouds' pulls. A task owns a tile of points: one slab, or the
-  // scalars.
+  // Adds the band's weighed pairs to both clouds' pulls. A task owns a tile of points, and then one slab of
+  // one.
   void pull(Pulls<Source, Real>& on_x, Pulls<Source, Real>& on_y) const {
-    const int64_t parts = x_.slabs + 1, tiles = most(end_, width(end_ - 1));
-    const int64_t cycles = size() * x_.points_in(0) * y_.points_in(0) * extent(x_.dim, 0) / 16 / tiles;
-    team_.tasks(tiles * parts, cycles, [&](int64_t task) {
-      const int64_t t = task / parts, slab = task % parts - 1;
-      for (int64_t j = 0; begin_ <= t && t < end_ && j < width(t); ++j) {
-        slab < 0 ? add_totals<0>(t, j, on_x) : add_product<false>(t, j, slab, j == 0, on_x);
-      }
-      for (int64_t i = symmetric_ ? most(begin_, t) : begin_; t < y_.tiles && i < end_; ++i) {
-        if (slab < 0) add_totals<1>(i, t, on_y);
-        if (slab >= 0 && !(symmetric_ && i == t)) add_product<true>(i, t, slab, i == 0, on_y);
-      }
+    const int64_t tiles = most(end_, width(end_ - 1));
+    int64_t near_pairs = 0;
+    for (int64_t n = 0; n < size(); ++n) near_pairs += totals_[n].near_pairs;
+    team_.tasks(tiles, (100 * size() + near_pairs * (40 + x_.dim)) / tiles, [&](int64_t t) {
+      for_sides(
+          t, [&](int64_t j) { add_totals<0>(t, j, on_x); }, [&](int64_t i) { add_totals<1>(i, t, on_y); });
     });
+    const auto add_products = [&](int64_t t, int64_t slab) {
+      for_sides(
+          t, [&](int64_t j) { add_product<false>(t, j, slab, j == 0, on_x); },
+          [&](int64_t i) {
+            if (!symmetric_ || i != t) add_product<true>(i, t, slab, i == 0, on_y);
+          });
+    };
+    constexpr int kMostInCache = 8;  // tiles of points that are worth keeping with their stripe's thread
+    if (tiles <= kMostInCache && x_.stripes.count() >= least(team_.threads, 4)) {
+      x_.stripes.each([&](const Stripe& stripe) {
+        for (int64_t i = stripe.first_slab * tiles; i < stripe.end_slab * tiles; ++i)
+          add_products(i % tiles, i / tiles);
+      });
+    } else {
+      const int64_t cycles = size() * kBlock * extent(x_.dim, 0) / 16 / tiles;
+      team_.tasks(tiles * x_.slabs, cycles,
+                  [&](int64_t task) { add_products(task / x_.slabs, task % x_.slabs); });
+    }
   }
 
  private:
@@ -143,12 +155,19 @@ class Band {
   struct Totals {
     double weight[2][kTile], stretch[2][kTile];
     uint64_t near[kTile];  // a bit for each near pair, whose weight is in near_table_
-    bool any_near;
+    int near_pairs;
   };
 
   int64_t width(int64_t i) const { return symmetric_ ? i + 1 : y_.tiles; }
   int64_t tiles_before(int64_t i) const { return symmetric_ ? i * (i + 1) / 2 : i * y_.tiles; }
   int64_t number(int64_t i, int64_t j) const { return tiles_before(i) - tiles_before(begin_) + j; }
+
+  // The band's tiles in which tile t of the points is the rows, as as_rows(j), or the columns, as as_cols(i).
+  template <class AsRows, class AsCols>
+  void for_sides(int64_t t, AsRows as_rows, AsCols as_cols) const {
+    for (int64_t j = 0; begin_ <= t && t < end_ && j < width(t); ++j) as_rows(j);
+    for (int64_t i = symmetric_ ? most(begin_, t) : begin_; t < y_.tiles && i < end_; ++i) as_cols(i);
+  }
 
   // The sums must be of the very weights that the product sees, for the centring to drop out.
   static HYP_INLINE Doubles rounded(Doubles w) {
@@ -179,7 +198,7 @@ class Band {
     const int64_t first = (kSide ? j : i) * kTile;
     add_row(pulls.weight + first, totals.weight[kSide], kTile);
     add_row(pulls.by_stretch + first, totals.stretch[kSide], kTile);
-    for (int r = 0; totals.any_near && r < kTile; ++r) {
+    for (int r = 0; totals.near_pairs && r < kTile; ++r) {
       for (uint64_t bits = totals.near[r]; bits; bits &= bits - 1) {
         const int c = __builtin_ctzll(bits);
         const double w = near_table_[number(i, j) * kBlock + r * kTile + c];

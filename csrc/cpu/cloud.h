@@ -1,27 +1,16 @@
 // A set of points, held twice: exactly, as gain * row, and centred and rounded to Real for the products.
 #pragma once
 
-#include "parallel.h"
-#include "product.h"
-#include "rows.h"
-#include "scratch.h"
+#include "stripes.h"
 
 namespace hyp::cpu {
 namespace {
-
-// body(j, offset, lanes) for each vector of a point: column j lies at `offset` from its start in blocks.
-template <class Body>
-HYP_INLINE void for_block_vectors(int64_t dim, Body body) {
-  for (int64_t first = 0, offset = 0; first < dim; first += kTile, offset += kBlock) {
-    for_vectors(least<int64_t>(kTile, dim - first),
-                [&](int64_t j, auto n) HYP_LAMBDA { body(first + j, offset + j, n); });
-  }
-}
 
 template <class Source, class Real>
 struct Cloud {
   int64_t count, dim, tiles, slabs;  // a tile is 48 points, a slab 48 columns
   const double* origin;              // [dim]
+  Stripes stripes;
   // One entry a point. The caller fills the first four, then calls pack.
   const Source** rows;
   double *gain, *size, *stretch;
@@ -29,8 +18,13 @@ struct Cloud {
   Real* by_point;   // [tiles, slabs] blocks, a point to a row
   Real* by_column;  // each block transposed
 
-  Cloud(Scratch& scratch, int64_t count, int64_t dim, const double* origin)
-      : count(count), dim(dim), tiles(ceil_div(count, kTile)), slabs(ceil_div(dim, kTile)), origin(origin) {
+  Cloud(const Team& team, Scratch& scratch, int64_t count, int64_t dim, const double* origin)
+      : count(count),
+        dim(dim),
+        tiles(ceil_div(count, kTile)),
+        slabs(ceil_div(dim, kTile)),
+        origin(origin),
+        stripes(team, count, dim) {
     rows = scratch.take<const Source*>(count);
     gain = scratch.take<double>(count);
     size = scratch.take<double>(count);
@@ -44,35 +38,41 @@ struct Cloud {
   int64_t start(int64_t point) const { return block(point / kTile, 0) + point % kTile * kTile; }
   int points_in(int64_t tile) const { return least<int64_t>(kTile, count - tile * kTile); }
 
-  // A thread owns runs of 16 points. describe(i) runs first for each. Only a gradient needs `by_point` after.
-  template <class Describe>
-  void pack(const Team& team, Describe describe) {
-    team.each(ceil_div(count, kGrain), kGrain * (60 + dim), [&](int64_t group) {
-      const int64_t first = group * kGrain, within = first % kTile;
-      for (int64_t i = first; i < least(count, first + kGrain); ++i) describe(i);
-      for (int64_t i = first; i < first + kGrain; ++i) pack_point(i);
-      for (int64_t slab = 0; slab < slabs; ++slab) {
-        const int64_t at = block(first / kTile, slab);
-        transpose(by_point + at + within * kTile, kGrain, extent(dim, slab), by_column + at + within);
+  // Sixteen points at a time, which are transposed while they are in the first cache.
+  void pack() {
+    stripes.sum(squares, [&](const Stripe& stripe, double* parts) {
+      for (int64_t first = 0; first < count; first += kGrain) {
+        for (int64_t i = first; i < first + kGrain; ++i) {
+          pack_point(stripe, i, parts);
+          const Real* column = by_column + block(first / kTile, stripe.first_slab) + first % kTile;
+          for (int64_t j = i - first; j < stripe.width; j += kGrain) claim_row(column + j * kTile, kGrain);
+        }
+        for (int64_t slab = stripe.first_slab; slab < stripe.end_slab; ++slab) {
+          const int64_t at = block(first / kTile, slab), within = first % kTile;
+          transpose(by_point + at + within * kTile, kGrain, extent(dim, slab), by_column + at + within);
+        }
       }
     });
   }
 
  private:
-  void pack_point(int64_t i) {
+  HYP_INLINE void pack_point(const Stripe& stripe, int64_t i, double* parts) {
     Real* out = by_point + start(i);
-    for (int64_t j = i < count ? round_up(dim, kLanes) : 0; j < round_up(dim, kGrain); j += kLanes) {
+    const int64_t end = stripe.first + stripe.width;
+    for (int64_t j = i < count ? round_up(end, kLanes) : stripe.first; j < round_up(end, kGrain);
+         j += kLanes) {
       store(out + j / kTile * kBlock + j % kTile, Doubles{});
     }
     if (i >= count) return;
     Doubles sum{};
-    for_block_vectors(
-        dim, [&sum, out, row = rows[i], g = gain[i], o = origin](int64_t j, int64_t at, auto n) HYP_LAMBDA {
-          const Doubles centred = g * load(row + j, n) - load(o + j, n);
-          sum += centred * centred;
-          store(out + at, centred);
-        });
-    squares[i] = total(sum);
+    const Source* row = rows[i];
+    const double *from = origin, scale = gain[i];
+    stripe.for_block_vectors([&](int64_t j, int64_t at, auto n) HYP_LAMBDA {
+      const Doubles centred = scale * load(row + j, n) - load(from + j, n);
+      sum += centred * centred;
+      store(out + at, centred);
+    });
+    parts[i] = total(sum);
   }
 };
 

@@ -62,20 +62,21 @@ class Pairs {
         tree_(tree),
         curved_(frame.curved),
         origin_(scratch.zeros<double>(dim)),
-        cloud_(scratch, plan.count, dim, origin_),
+        cloud_(team, scratch, plan.count, dim, origin_),
         band_(team, scratch, cloud_, cloud_) {
     add_row(origin_, plan.sum[0], dim, frame.origin_gain(plan.shape[0]));
-    cloud_.pack(team, [&](int64_t p) {
+    for (int p = 0; p < plan.count; ++p) {
       const Place place = plan.chain[p].nodes > 0 ? frame.place(plan.shape[p]) : Place{};
       cloud_.rows[p] = plan.sum[p];
       cloud_.gain[p] = place.gain;
       cloud_.size[p] = place.size;
       cloud_.stretch[p] = place.stretch;
-    });
+    }
+    cloud_.pack();
     choose_pivot();
     Summary* summaries = scratch.take<Summary>(band_.capacity());
     while (band_.next()) {
-      band_.for_tiles(4 + dim / 32, [&](const Block& tile, int64_t number, Real* gaps) {
+      band_.for_tiles(6 + dim / 24, [&](const Block& tile, int64_t number, Real* gaps) {
         tile.find_gaps(gaps);
         summaries[number] = summarise(tile, gaps);
       });
@@ -88,11 +89,10 @@ class Pairs {
     pearson = Pearson::of(moments_);
   }
 
-  // The gradient follows the residuals of the fit of d to t. Whether rounding in the gaps is small beside
-  // them.
+  // Whether rounding is small beside the residuals of the fit of d to t, which the gradient follows.
   bool is_accurate() const {
-    constexpr double kRounding = 4e-8,
-                     kTolerance = 5e-7;  // of a gap, relative to its squares; of the gradient
+    constexpr double kRounding = 4e-8;   // of a gap, relative to its two squared norms
+    constexpr double kTolerance = 5e-7;  // of the gradient
     const double residuals = moments_.dd * (1 - pearson.r * pearson.r);
     return kRounding * kRounding * noise_ <= kTolerance * kTolerance * residuals;
   }
@@ -122,8 +122,7 @@ class Pairs {
   using Block = Tile<double, Real>;
   struct Summary {
     Moments moments;
-    double
-        noise;  // the sum of squares of what a relative error of 1 in the product would do to the distances
+    double noise;  // Σ (what a relative error of 1 in the product would do to a distance)²
   };
 
   HYP_INLINE auto distances(const Block& tile, int r) const {
@@ -177,7 +176,8 @@ class Pairs {
 };
 
 // Rows of dsums that no class uses are zero.
-void clear_unused(Scratch& scratch, const ClassSums& pooled, int classes, double* dsums) {
+void clear_unused(const ClassSums& pooled, int classes, double* dsums) {
+  Scratch scratch;
   bool* used = scratch.zeros<bool>(pooled.rows);
   for (int k = 0; k < classes; ++k) {
     if (pooled.counts[k]) used[pooled.slots[k]] = true;
@@ -203,36 +203,34 @@ void correlate(const Context& context, const ClassSums& pooled, const Tree& tree
   const Frame frame(objective.metric, map.clip, largest_mean);
   const Radial center = frame.center(root);
 
-  // of_pairs(p, dpoint) is point p's share of the gradient of r.
-  const auto finish = [&](Scratch& memory, double r, auto of_pairs) {
+  // of_r(p, by_size) is point p's share of the gradient of r, and dpoint(p) as Plan::descend takes it.
+  const auto finish = [&](double r, auto dpoint, auto of_r) {
     write_loss(objective, root, r, center.length / map.scale(), loss, terms);
     if (!dsums) return;
     prefer_huge_pages(dsums, pooled.rows * (1 + dim) * sizeof(double));
-    clear_unused(memory, pooled, tree.classes, dsums);
-    plan.descend(memory, dsums, [&](int p, double* dpoint) HYP_LAMBDA {
-      const SumGradient g = of_pairs(p, dpoint);
-      return weighted(objective, g, p == 0, root, center.slope / map.scale());
+    clear_unused(pooled, tree.classes, dsums);
+    plan.descend(dsums, dpoint, [&, slope = center.slope / map.scale()](int p, double by_size) {
+      return weighted(objective, of_r(p, by_size), p == 0, root, slope);
     });
   };
-  const auto unpaired = [&](int, double* dpoint) {
-    zero_row(dpoint, dim);
-    return SumGradient{};
+  const auto finish_without_pairs = [&](double r) {
+    const auto zero = [](int) { return [](int64_t, int64_t, auto) { return Doubles{}; }; };
+    finish(r, zero, [](int, double) { return SumGradient{}; });
   };
   const auto attempt = [&](auto real) {
     Scratch memory;
     Pairs<decltype(real)> pairs(team, memory, plan, tree, frame, dim);
     if (sizeof real == sizeof(float) && !pairs.is_accurate()) return false;
-    if (!pairs.pearson.defined || !dsums) return finish(memory, pairs.pearson.r, unpaired), true;
+    if (!pairs.pearson.defined || !dsums) return finish_without_pairs(pairs.pearson.r), true;
     const auto pulls = pairs.pulls(memory);
-    finish(memory, pairs.pearson.r, [&](int p, double* dpoint) HYP_LAMBDA {
-      if (plan.chain[p].nodes == 0) return unpaired(p, dpoint);
-      pulls.write_gradient(p, 0, dpoint);
-      const double by_size = dot(dpoint, plan.sum[p], dim) * inverse_norm(plan.shape[p].norm);
-      return frame.pull_back(plan.shape[p], by_size, pulls.by_stretch[p]);
-    });
+    const auto of_r = [&](int p, double by_size) {
+      return plan.chain[p].nodes > 0 ? frame.pull_back(plan.shape[p], by_size, pulls.by_stretch[p])
+                                     : SumGradient{};
+    };
+    finish(pairs.pearson.r, [&](int p) HYP_LAMBDA { return pulls.gradient(p); }, of_r);
     return true;
   };
-  if (plan.count < 2 || !root.is_finite()) return finish(scratch, 0, unpaired);
+  if (plan.count < 2 || !root.is_finite()) return finish_without_pairs(0);
   const bool product_matters = dim > 32 && plan.count > 16;
   if (loss.dtype == Dtype::kFloat64 || !product_matters || !attempt(float{})) attempt(double{});
 }

@@ -14,8 +14,8 @@ struct TwoClouds {
 
   TwoClouds(const Team& team, Scratch& scratch, const Matrix& a, const Matrix& b, double c)
       : origin(scratch.zeros<double>(a.cols)),
-        x(scratch, a.rows, a.cols, origin),
-        y(scratch, b.rows, b.cols, origin) {
+        x(team, scratch, a.rows, a.cols, origin),
+        y(team, scratch, b.rows, b.cols, origin) {
     constexpr int64_t kSamples = 32;  // of each set: the origin need only be among the points
     double samples = 0;
     for (const Matrix* set : {&a, &b}) {
@@ -33,12 +33,13 @@ struct TwoClouds {
   }
 
   static void pack(const Team& team, Cloud<Real, Real>& cloud, const Matrix& set, double scale) {
-    cloud.pack(team, [&](int64_t i) {
+    team.each(set.rows, 60 + set.cols / 4, [&](int64_t i) {
       cloud.rows[i] = set.row<Real>(i);
       cloud.gain[i] = scale;
       cloud.size[i] = scale * norm(cloud.rows[i], set.cols);
       cloud.stretch[i] = 1 / room_at(cloud.size[i]);
     });
+    cloud.pack();
   }
 };
 
@@ -98,8 +99,13 @@ void distances_backward_as(const Team& team, const Matrix& a, const Matrix& b, d
   }
   const auto write = [&](const Pulls<Real, Real>& pulls, const Matrix& out) {
     prefer_huge_pages(out.data, out.rows * out.cols * sizeof(Real));
-    team.each(out.rows, 20 + out.cols / 2, [&](int64_t i) {
-      pulls.write_gradient(i, 2 * pulls.by_stretch[i] * pulls.cloud.stretch[i], out.row<Real>(i));
+    pulls.cloud.stripes.each([&](const Stripe& stripe) {
+      for (int64_t i = 0; i < out.rows; ++i) {
+        const auto gradient = pulls.gradient(i, 2 * pulls.by_stretch[i] * pulls.cloud.stretch[i]);
+        Real* row = out.row<Real>(i);
+        stripe.for_block_vectors([=](int64_t j, int64_t at, auto n)
+                                     HYP_LAMBDA { store(row + j, gradient(j, at, n), n); });
+      }
     });
   };
   write(on_x, da);

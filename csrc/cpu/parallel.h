@@ -7,7 +7,7 @@ namespace hyp::cpu {
 namespace {
 
 struct Team {
-  static constexpr int64_t kLeastShared = 12'000;  // cycles of work under which waking the threads costs more
+  static constexpr int64_t kLeastShared = 60'000;  // cycles of work under which waking the threads costs more
 
   int threads;
 
@@ -25,14 +25,6 @@ struct Team {
     if (alone(count, cycles)) return serially(count, body);
 #pragma omp parallel for schedule(dynamic) num_threads(threads)
     for (int64_t i = 0; i < count; ++i) body(i);
-  }
-
-  // body(first, count) for one range of a matrix's columns per thread.
-  template <class Body>
-  void columns(int64_t dim, int64_t rows, Body body) const {
-    const int64_t width = most<int64_t>(64, round_up(ceil_div(dim, threads), 8));
-    each(ceil_div(dim, width), rows * width / 4,
-         [&](int64_t i) { body(i * width, least(width, dim - i * width)); });
   }
 
  private:

@@ -5,9 +5,7 @@
 #include "rows.h"
 #include "../points.h"
 // clang-format on
-#include "parallel.h"
-#include "product.h"
-#include "scratch.h"
+#include "stripes.h"
 
 namespace hyp::cpu {
 namespace {
@@ -28,39 +26,48 @@ class Plan {
     sum_up(scratch);
   }
 
-  // own(p, space) writes point p's own gradient as a SumGradient's `dpoint`, and returns that SumGradient.
-  // A class's gradient is the total over the points at or above it.
-  template <class Own>
-  void descend(Scratch& scratch, double* dsums, Own own) const {
-    const int64_t dim = pooled_.dim, stride = round_up(1 + dim, 8);
-    ClassSums out = pooled_;
-    out.sums = dsums;
-    double **row = scratch.take<double*>(count), *spare = scratch.take<double>(inner_count_ * stride + 8);
-    for (int p = 0; p < count; ++p) row[p] = slot_[p] >= 0 ? out.row(slot_[p]) : nullptr;
-    for (int i = 0; i < inner_count_; ++i) row[inner_[i]] = spare + i * stride + 7;  // aligns the space part
-
-    const auto finish = [&](int p, const double* above) HYP_LAMBDA {
-      double* to = row[p];
-      const SumGradient g = own(p, to + 1);
-      const double inverse = inverse_norm(shape[p].norm), *s = sum[p];
-      to[0] = g.time + (above ? above[0] : 0);
-      for_vectors(dim, [=](int64_t j, auto n) HYP_LAMBDA {
-        const Doubles mine = g.across * load(to + 1 + j, n) + g.along * (inverse * load(s + j, n));
-        store(to + 1 + j, above ? mine + load(above + 1 + j, n) : mine, n);
-      });
-    };
-    team_.each(inner_count_, 150 + dim, [&](int64_t i) { finish(inner_[i], nullptr); });
-    for (int i = 1; i < inner_count_; ++i) row[inner_[i]][0] += row[above_[inner_[i]]][0];
-    team_.columns(dim, inner_count_, [&](int64_t first, int64_t width) {
-      for (int i = 1; i < inner_count_; ++i)
-        add_row(row[inner_[i]] + 1 + first, row[above_[inner_[i]]] + 1 + first, width);
+  // A class's gradient is the total over the points at or above it. dpoint(p) gives the gradient by a point,
+  // as Pulls::gradient does, and own(p, its part along the point) what that makes of the gradient by its sum.
+  template <class DPoint, class Own>
+  void descend(double* dsums, DPoint dpoint, Own own) const {
+    Scratch scratch;
+    const int64_t dim = pooled_.dim, stride = round_up(dim, 8);
+    const Stripes stripes(team_, count, dim);
+    double* along = scratch.zeros<double>(count);
+    stripes.sum(along, [&](const Stripe& stripe, double* parts) {
+      for (int p = 0; p < count; ++p) {
+        Doubles dot{};
+        stripe.for_block_vectors([&dot, gradient = dpoint(p), s = sum[p]](int64_t j, int64_t at, auto n)
+                                     HYP_LAMBDA { dot += gradient(j, at, n) * load(s + j, n); });
+        parts[p] = total(dot);
+      }
     });
-    team_.each(class_count_, 150 + dim, [&](int64_t i) {
-      const auto [slot, p] = classes_[i];
-      if (slot_[p] < 0) {
-        __builtin_memcpy(out.row(slot), row[p], (1 + dim) * sizeof(double));
-      } else {
-        finish(p, p ? row[above_[p]] : nullptr);
+
+    const auto class_row = [&](int slot) { return dsums + slot * (1 + dim); };
+    SumGradient* by_sum = scratch.take<SumGradient>(count);
+    double **space = scratch.take<double*>(count), *spare = scratch.take<double>(inner_count_ * stride);
+    const double* nothing = scratch.zeros<double>(dim);
+    for (int p = 0, inner = 0; p < count; ++p) {
+      by_sum[p] = own(p, along[p] * inverse_[p]);
+      if (p) by_sum[p].time += by_sum[above_[p]].time;
+      space[p] = slot_[p] >= 0 ? class_row(slot_[p]) + 1 : spare + inner++ * stride;
+    }
+    stripes.each([&](const Stripe& stripe) {
+      for (int p = 0; p < count; ++p) {
+        const double *s = sum[p], *above = p ? space[above_[p]] : nothing, inverse = inverse_[p];
+        if (p + 2 < count) claim_row(space[p + 2] + stripe.first, stripe.width);
+        stripe.for_block_vectors([=, to = space[p], g = by_sum[p], gradient = dpoint(p)](
+                                     int64_t j, int64_t at, auto n) HYP_LAMBDA {
+          store(to + j,
+                load(above + j, n) + g.across * gradient(j, at, n) + g.along * (inverse * load(s + j, n)), n);
+        });
+      }
+      for (int i = 0; i < class_count_; ++i) {
+        const auto [slot, p] = classes_[i];
+        if (stripe.number == 0) class_row(slot)[0] = by_sum[p].time;
+        if (slot_[p] < 0)
+          __builtin_memcpy(class_row(slot) + 1 + stripe.first, space[p] + stripe.first,
+                           stripe.width * sizeof(double));
       }
     });
   }
@@ -112,7 +119,6 @@ class Plan {
     }
   }
 
-  // A thread owns a range of columns of every sum, and then a run of points.
   void sum_up(Scratch& scratch) {
     const int64_t dim = pooled_.dim, stride = round_up(dim, 8);
     sum = scratch.take<const double*>(count);
@@ -120,6 +126,8 @@ class Plan {
     double **total = scratch.take<double*>(count), *spare = scratch.take<double>(inner_count_ * stride);
     for (int i = 0; i < inner_count_; ++i) total[inner_[i]] = spare + i * stride;
     for (int p = 0; p < count; ++p) sum[p] = slot_[p] >= 0 ? pooled_.row(slot_[p]) + 1 : total[p];
+
+    bool* begun = scratch.zeros<bool>(count);
 
     // Each addition as (to, from), children before their parents.
     struct Addition {
@@ -129,8 +137,9 @@ class Plan {
     };
     Addition *additions = scratch.take<Addition>(class_count_ + inner_count_), *end = additions;
     const auto add = [&](int p, const double* from, double time) {
-      *end++ = {total[p], from, shape[p].norm == 0};
-      shape[p] = {shape[p].time + time, 1};
+      *end++ = {total[p], from, !begun[p]};
+      begun[p] = true;
+      shape[p].time += time;
     };
     for (int i = 0; i < class_count_; ++i) {
       const auto [slot, p] = classes_[i];
@@ -140,19 +149,29 @@ class Plan {
     }
     for (int i = inner_count_ - 1; i > 0; --i)
       add(above_[inner_[i]], total[inner_[i]], shape[inner_[i]].time);
-    team_.columns(dim, end - additions, [&](int64_t first, int64_t width) {
+    inverse_ = scratch.zeros<double>(count);  // first the squared norms
+    Stripes(team_, count, dim).sum(inverse_, [&](const Stripe& stripe, double* parts) {
       for (const Addition* a = additions; a < end; ++a) {
-        if (a->fresh) zero_row(a->to + first, width);
-        add_row(a->to + first, a->from + first, width);
+        double* to = a->to + stripe.first;
+        for_vectors(stripe.width,
+                    [to, from = a->from + stripe.first, fresh = a->fresh](int64_t j, auto n) HYP_LAMBDA {
+                      store(to + j, fresh ? load(from + j, n) : load(to + j, n) + load(from + j, n), n);
+                    });
       }
+      for (int p = 0; p < count; ++p)
+        parts[p] = dot(sum[p] + stripe.first, sum[p] + stripe.first, stripe.width);
     });
-    team_.each(count, 30 + dim / 4, [&](int64_t p) { shape[p].norm = norm(sum[p], dim); });
+    for (int p = 0; p < count; ++p) {
+      shape[p].norm = norm(sum[p], dim, inverse_[p]);
+      inverse_[p] = inverse_norm(shape[p].norm);
+    }
   }
 
   const Team& team_;
   const ClassSums& pooled_;
-  int* above_;  // the next point up
-  int* slot_;   // the one class that a point is, or -1 for an inner point, which has a sum of its own
+  double* inverse_;  // of each sum's norm
+  int* above_;       // the next point up
+  int* slot_;        // the one class that a point is, or -1 for an inner point, which has a sum of its own
   int *inner_, inner_count_ = 0;
   Pooled* classes_;
   int class_count_ = 0;

@@ -78,10 +78,11 @@ int pool(const Context& context, const Matrix& z, const Labels& labels, const Sp
   const RowMap map(space);
   const double scale = map.scale();
   const int64_t task_count = least(share_count, 8 * team.threads);
-  const int64_t cycles = (roster.size + slots) * (60 + z.cols / 2) / most<int64_t>(1, task_count);
+  const int64_t cycles = (roster.size + slots) * (40 + z.cols / 3) / most<int64_t>(1, task_count);
   with_element_type(z.dtype, [&](auto element) {
     team.tasks(task_count, cycles, [&](int64_t task) {
       for (int64_t s = task * share_count / task_count; s < (task + 1) * share_count / task_count; ++s) {
+        claim_row(shares[s].sum, least<int64_t>(width, 1024));
         sum_share<decltype(element)>(z, shares[s], map, scale);
       }
     });
@@ -94,21 +95,22 @@ int pool(const Context& context, const Matrix& z, const Labels& labels, const Sp
 
 // The gradient by one row's lifted form is weight * by_sum. Soft labels mix it in `spare`.
 struct RowGradient {
-  const double* by_sum = nullptr;  // null for a row that counts in nothing
-  double weight = 0;
+  const double* by_sum;  // null for a row that counts in nothing
+  double weight;
 
-  HYP_INLINE RowGradient(const Labels& labels, int64_t row, const ClassSums& dsums, double* spare) {
+  HYP_INLINE static RowGradient of(const Labels& labels, int64_t row, const ClassSums& dsums, double* spare) {
+    RowGradient g{};
     for_classes(labels, row, [&](int k, double w) HYP_LAMBDA {
       const double* next = dsums.row(dsums.slots[k]);
-      if (by_sum) {
-        const double *so_far = by_sum, share = weight;
-        for_vectors(1 + dsums.dim, [=](int64_t j, auto n) HYP_LAMBDA {
-          store(spare + j, share * load(so_far + j, n) + w * load(next + j, n), n);
+      if (g.by_sum) {
+        spare[0] = g.weight * g.by_sum[0] + w * next[0];
+        for_vectors(dsums.dim, [=](int64_t j, auto n) HYP_LAMBDA {
+          store(spare + 1 + j, g.weight * load(g.by_sum + 1 + j, n) + w * load(next + 1 + j, n), n);
         });
       }
-      weight = by_sum ? 1 : w;
-      by_sum = by_sum ? spare : next;
+      g = g.by_sum ? RowGradient{spare, 1} : RowGradient{next, w};
     });
+    return g;
   }
 };
 
@@ -119,23 +121,36 @@ void unpool(const Context& context, const Matrix& z, const Labels& labels, const
   Scratch scratch;
   const RowMap map(space);
   const double scale = map.scale(), factor = upstream.get();
-  const int64_t run = ceil_div(z.rows, team.threads), width = round_up(1 + z.cols, 8);
-  const int64_t row_cycles = 100 + z.cols / 2 + (labels.soft() ? labels.classes / 2 : 0);
-  double* spares = scratch.take<double>(labels.soft() ? team.threads * width : 0);
+  const int64_t run = ceil_div(z.rows, team.threads), dim = z.cols;
+  const int64_t row_cycles = 60 + dim / 2 + (labels.soft() ? labels.classes / 2 : 0);
+  const int64_t width = labels.soft() ? 8 + round_up(dim, 8) : 0;
+  double* spares =
+      scratch.take<double>(8 + team.threads * kRowsAtOnce * width) + 7;  // aligns the space parts
   with_element_type(z.dtype, [&](auto element) {
     using T = decltype(element);
-    prefer_huge_pages(dz.data, z.rows * z.cols * sizeof(T));
+    prefer_huge_pages(dz.data, z.rows * dim * sizeof(T));
     team.each(team.threads, run * row_cycles, [&](int64_t part) {
-      for (int64_t i = part * run; i < least(z.rows, (part + 1) * run); ++i) {
-        const RowGradient g(labels, i, dsums, labels.soft() ? spares + part * width : nullptr);
-        const auto rule = [&](double length, double along) HYP_LAMBDA {
-          const Pullback back = map.lift(length, scale).pull_back(g.by_sum[0], along);
-          return Pullback{back.across * g.weight * factor, back.along * g.weight * factor};
-        };
-        if (!g.by_sum) zero_row(dz.row<T>(i), z.cols);
-        const double along =
-            g.by_sum ? pull_back_row(z.row<T>(i), g.by_sum + 1, z.cols, rule, dz.row<T>(i)) : 0;
-        if (radial) radial[i] = along;
+      for (int64_t first = part * run, end = least(z.rows, first + run); first < end; first += kRowsAtOnce) {
+        const int count = least<int64_t>(kRowsAtOnce, end - first);
+        RowGradient g[kRowsAtOnce];
+        RowPullback<T, double> rows[kRowsAtOnce];
+        Pullback backs[kRowsAtOnce];
+        for (int r = 0; r < count; ++r) {
+          g[r] = RowGradient::of(labels, first + r, dsums, spares + (part * kRowsAtOnce + r) * width);
+          if (!g[r].by_sum) continue;
+          rows[r].x = z.row<T>(first + r), rows[r].g = g[r].by_sum + 1;
+          rows[r].measure(dim);
+        }
+        for (int r = 0; r < count; ++r) {
+          if (!g[r].by_sum) continue;
+          const Pullback back = map.lift(rows[r].length, scale).pull_back(g[r].by_sum[0], rows[r].along);
+          backs[r] = {back.across * g[r].weight * factor, back.along * g[r].weight * factor};
+        }
+        for (int r = 0; r < count; ++r) {
+          if (!g[r].by_sum) zero_row(dz.row<T>(first + r), dim);
+          const double along = g[r].by_sum ? rows[r].write(dim, backs[r], dz.row<T>(first + r)) : 0;
+          if (radial) radial[first + r] = along;
+        }
       }
     });
   });

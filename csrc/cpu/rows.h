@@ -197,34 +197,53 @@ HYP_INLINE void add_row(double* to, const double* from, int64_t dim, double weig
                        HYP_LAMBDA { store(to + j, load(to + j, n) + weight * load(from + j, n), n); });
 }
 
+// Claims a row ahead of writing it. Stores to lines that another core has read would else wait for them one
+// by one.
+template <class T>
+HYP_INLINE void claim_row(const T* row, int64_t dim) {
+  for (int64_t j = 0; j < dim; j += 64 / sizeof(T)) __builtin_prefetch(row + j, 1);
+}
+
 template <class T>
 HYP_INLINE void zero_row(T* row, int64_t dim) {
   __builtin_memset(row, 0, dim * sizeof(T));
 }
 
-// The gradient of a radial map at the row x, for an upstream g, written to dx. rule(|x|, <g, x / |x|>) gives
-// its Pullback. Returns <dx, x>.
-template <class T, class G, class Rule>
-HYP_INLINE double pull_back_row(const T* x, const G* g, int64_t dim, Rule rule, T* dx) {
-  struct Products {
-    Doubles xx, gx;
-    HYP_INLINE Products& operator+=(const Products& other) { return xx += other.xx, gx += other.gx, *this; }
-  };
-  const Products sums = sum_vectors(dim, [=](int64_t j, auto n) HYP_LAMBDA {
-    const Doubles v = load(x + j, n);
-    return Products{v * v, load(g + j, n) * v};
-  });
-  const double length = norm(x, dim, total(sums.xx)), inverse = inverse_norm(length);
-  const double along = total(sums.gx) * inverse;
-  const Pullback back = rule(length, along);
-  // Only for doubles can back.along * inverse leave the range.
-  const double first = sizeof(T) == sizeof(double) ? inverse : 1;
-  const double second = sizeof(T) == sizeof(double) ? back.along : back.along * inverse;
-  for_vectors(dim, [=](int64_t j, auto n) HYP_LAMBDA {
-    store(dx + j, back.across * load(g + j, n) + second * (first * load(x + j, n)), n);
-  });
-  return length * (back.across * along + back.along);
-}
+constexpr int kRowsAtOnce = 4;
+
+// The gradient of a radial map at the row x, for an upstream g, in two passes. Between them lies a long chain
+// of scalar arithmetic, which callers overlap by taking several rows through each step.
+template <class T, class G>
+struct RowPullback {
+  const T* x;
+  const G* g;
+  double length, inverse, along;  // |x|, its inverse, and <g, x / |x|>
+
+  HYP_INLINE void measure(int64_t dim) {
+    struct Products {
+      Doubles xx, gx;
+      HYP_INLINE Products& operator+=(const Products& other) { return xx += other.xx, gx += other.gx, *this; }
+    };
+    const Products sums = sum_vectors(dim, [x = x, g = g](int64_t j, auto n) HYP_LAMBDA {
+      const Doubles v = load(x + j, n);
+      return Products{v * v, load(g + j, n) * v};
+    });
+    length = norm(x, dim, total(sums.xx));
+    inverse = inverse_norm(length);
+    along = total(sums.gx) * inverse;
+  }
+
+  // Returns <dx, x>.
+  HYP_INLINE double write(int64_t dim, Pullback back, T* dx) const {
+    // Only for doubles can back.along * inverse leave the range.
+    const double first = sizeof(T) == sizeof(double) ? inverse : 1;
+    const double second = sizeof(T) == sizeof(double) ? back.along : back.along * inverse;
+    for_vectors(dim, [=, x = x, g = g](int64_t j, auto n) HYP_LAMBDA {
+      store(dx + j, back.across * load(g + j, n) + second * (first * load(x + j, n)), n);
+    });
+    return length * (back.across * along + back.along);
+  }
+};
 
 }  // namespace
 }  // namespace hyp::cpu

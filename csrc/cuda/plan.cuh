@@ -36,7 +36,7 @@ struct Plan {
 
 // Finds the points. One block, in which a thread owns every kWide-th node.
 // rows_before [nodes + 1] and absorbed [nodes] are scratch.
-__global__ void __launch_bounds__(kWide)
+__global__ void __launch_bounds__(kWide, 1)
     plan_kernel(Plan plan, int64_t* rows_before, bool* absorbed, int* count) {
   const Tree& tree = plan.tree;
   int64_t rows = 0, points = 0;
@@ -69,7 +69,7 @@ __global__ void __launch_bounds__(kWide) segments_kernel(Plan plan) {
 
 // A block owns a point, and a thread some columns of its sum. A subtree is a range of nodes: whole segments
 // in the middle, single classes at the ends.
-__global__ void __launch_bounds__(kWide) sum_up_kernel(Plan plan) {
+__global__ void __launch_bounds__(kWide, 2) sum_up_kernel(Plan plan) {
   const int p = blockIdx.x;
   if (p >= plan.count.get()) return;
   const int v = plan.segments ? plan.node[p] : p, end = plan.tree.ends[v];

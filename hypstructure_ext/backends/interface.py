@@ -106,4 +106,7 @@ class Backend(Protocol):
 
 def most_slots(y: Tensor, num_classes: int, dense: bool) -> int:
     """How many classes a batch can hold, known without looking at its labels."""
-    return num_classes if dense or y.dim() == 2 else torch.sym_min(y.shape[0], num_classes)
+    if dense or y.dim() == 2:
+        return num_classes
+    rows = y.shape[0]
+    return min(rows, num_classes) if type(rows) is int else torch.sym_min(rows, num_classes)

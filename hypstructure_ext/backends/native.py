@@ -79,8 +79,10 @@ class Native:
     def pool(self, z: Tensor, labels: Labels, lift: Lift, dense: bool) -> ClassSums:
         classes = labels.num_classes
         rows = most_slots(labels.y, classes, dense)
-        sums = z.new_empty((rows, z.shape[1] + 1), dtype=torch.float64)
-        counts, slots = z.new_empty(classes, dtype=torch.int64), z.new_empty(classes, dtype=torch.int32)
+        device = z.device
+        sums = torch.empty(rows, z.shape[1] + 1, dtype=torch.float64, device=device)
+        counts = torch.empty(classes, dtype=torch.int64, device=device)
+        slots = torch.empty(classes, dtype=torch.int32, device=device)
         inputs = _matrix(z), _labels(labels), _space(*lift), dense
         used = self.kernels.pool(*self.context(z), *inputs, _sums(sums, counts, slots))
         if used < 0:

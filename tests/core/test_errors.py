@@ -8,7 +8,7 @@ import torch
 
 import hypstructure_ext as hyp
 from hypstructure_ext import backends
-from oracle import assert_near, batch
+from oracle import assert_near, batch, cpcc, value_and_gradient
 
 TREE = hyp.LabelTree.builtin("cifar10")
 Z, Y = batch(TREE, 8, 4)
@@ -86,9 +86,22 @@ print(hyp.hyp_center(torch.ones(2, 1), metric="l2").item(), hyp.backend_report()
 
 
 def test_a_device_without_float64_is_served_by_the_cpu(monkeypatch):
-    answers = iter([True, False])
-    monkeypatch.setattr("hypstructure_ext.loss.lacks_float64", lambda device: next(answers))
-    found = hyp.hyp_cpcc(Z, Y, TREE)
+    class OnApple(torch.Tensor):
+        """Says that it is on Apple's GPU, and refuses float64 as that does."""
+
+        device, is_cpu = torch.device("mps"), False
+
+        def cpu(self):
+            return self.as_subclass(torch.Tensor)
+
+        def double(self):
+            raise TypeError("MPS has no float64")
+
+    monkeypatch.setattr(torch.Tensor, "to", lambda self, *_: self.as_subclass(OnApple))
+    z = Z.clone().requires_grad_()
+    found = hyp.hyp_cpcc(z.as_subclass(OnApple), Y.as_subclass(OnApple), TREE)
     monkeypatch.undo()
-    assert backends.lacks_float64(torch.device("mps")) and next(answers, None) is None
-    assert_near(found, hyp.hyp_cpcc(Z, Y, TREE), 0)
+    assert isinstance(found, OnApple) and found.dtype == torch.float32
+    expected = value_and_gradient(lambda z: cpcc(z, Y, TREE), Z.double())
+    assert_near(found.cpu(), expected[0])
+    assert_near(torch.autograd.grad(found.cpu(), z)[0], expected[1])

@@ -7,7 +7,6 @@
 
 #include <sanitizer/asan_interface.h>
 
-#include <cassert>
 #include <cstdint>
 #include <cstring>
 #include <functional>
@@ -92,7 +91,3 @@ template <class T>
 T atomicAdd(T* to, T value) {
   return (*to += value) - value;
 }
-
-// The thread goes on after a failed assertion, so that the sanitizer sees any access that is not also masked.
-#undef assert
-#define assert(condition) ((condition) ? void() : shim::fail("device-side assert triggered: " #condition))
