@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from hypstructure.cli import main
 from hypstructure.report.cells import HIGHER, Column, at, clear_winner, rows
@@ -94,6 +95,24 @@ def test_a_mistyped_path_is_named_and_nothing_is_overwritten(folder, capsys, wor
     assert main(["evaluate", *(word.format(folder) for word in words)]) == 1
     assert "absent" in capsys.readouterr().err
     assert (folder / "flat" / "metrics.json").read_bytes() == before
+
+
+def test_the_smallest_image_run_gets_a_report_in_its_own_folder(tmp_path):
+    rng = np.random.default_rng(0)
+    for folder, count in {"train/a": 3, "train/b": 3, "test/a": 2, "test/b": 1, "other": 1}.items():
+        (tmp_path / "data" / folder).mkdir(parents=True)
+        for number in range(count):
+            pixels = rng.integers(256, size=(8, 8, 3), dtype=np.uint8)
+            Image.fromarray(pixels).save(tmp_path / "data" / folder / f"{number}.png")
+    (tmp_path / "data" / "other").rename(tmp_path / "other")
+    LabelTree.from_paths([("a",), ("b",)]).save(tmp_path / "tree.json")
+    data, tree, run = (str(tmp_path / name) for name in ("data", "tree.json", "run"))
+    train(configure(data=data, tree=tree, out=run, epochs=1, dim=1, quiet=True, device="cpu"))
+    assert main(["evaluate", run, "--ood", str(tmp_path / "other")]) == 0
+    metrics = read_metrics(tmp_path / "run")
+    assert metrics["rows"] == {"train": 6, "test": 3, "ood": {"other": 1}}
+    assert metrics["coarse_accuracy"] == metrics["fine_accuracy"]
+    assert list(first_table(tmp_path / "run")) == ["HypStructure"]
 
 
 def test_ood_sets_with_one_name_stay_apart():
