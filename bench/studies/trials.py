@@ -28,7 +28,7 @@ def study_parser(description: str | None, seeds: int | None = None) -> argparse.
 
 
 def trained(out: Path, seed: int, **options: Any) -> Run:
-    return train(configure(out=out / f"seed{seed}", seed=seed, quiet=True, **options))
+    return train(configure(**options | {"out": out / f"seed{seed}", "seed": seed, "quiet": True}))
 
 
 def scores_of(run: Run, ood: Mapping[str, Path], true_tree: LabelTree | None = None) -> Scores:
