@@ -95,14 +95,11 @@ def main() -> None:
     ball = BALL.to(args.device)
 
     def points(rows: int, dim: int) -> Tensor:
-        return (
-            torch.randn(rows, dim, device=args.device)
-            * (0.5 / dim**0.5)
-            * torch.rand(rows, 1, device=args.device)
-        )
+        directions = torch.nn.functional.normalize(torch.randn(rows, dim))
+        return (directions * torch.empty(rows, 1).uniform_(0.2, 0.9)).to(args.device)
 
     torch.manual_seed(0)
-    for rows, dim in [(1024, 512), (100, 16), (3000, 32)]:
+    for rows, dim in [(1024, 512), (100, 16), (2000, 32)]:
         methods = {
             "ours": hyp.poincare_distances,
             "plain": plain_distances,

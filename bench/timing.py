@@ -27,7 +27,7 @@ def median_times(
     for step in steps.values():
         step()
     deadline = time.perf_counter() + seconds
-    while time.perf_counter() < deadline or min(map(len, samples.values())) < 3:
+    while steps and (time.perf_counter() < deadline or min(map(len, samples.values())) < 3):
         for name, step in steps.items():
             step()
             wait()

@@ -57,13 +57,21 @@ class CPCCAccumulator:
                 raise ValueError(
                     f"z has {z.shape[1]} columns, but earlier batches had {total.sums.shape[1] - 1}"
                 )
-        backend = choose_backend(self._backend, z.device)
-        pool = Pool(backend, step.num_classes, step.ignore_index, lift_source(step.metric), step.c, step.eps)
+        backend, source = choose_backend(self._backend, z.device), lift_source(step.metric)
+        # Finding a batch's classes would make a GPU wait, so there every class has a row.
+        pool = Pool(
+            backend, step.num_classes, step.ignore_index, source, step.c, step.eps, dense=not z.is_cpu
+        )
         sums, counts, slots = pool.forward(z, y)
-        if total is not None:  # into the new tensors: the old ones may have been made in inference mode
-            sums += total.sums
-            counts += total.counts
-        self._total, self._dtype = ClassSums(sums, counts, slots), result_dtype(z)
+        if total is None:
+            with torch.inference_mode(False):  # later batches may come outside it
+                zeros = torch.zeros(len(counts), sums.shape[1], dtype=sums.dtype, device=z.device)
+                every_class = torch.arange(len(counts), dtype=slots.dtype, device=z.device)
+                total = self._total = ClassSums(zeros, torch.zeros_like(counts), every_class)
+        classes = total.slots if pool.dense else counts.nonzero()[:, 0]
+        total.sums.index_add_(0, classes, sums[: len(classes)])
+        total.counts.add_(counts)
+        self._dtype = result_dtype(z)
 
     def compute(self) -> Tensor:
         """The correlation so far. More batches may follow."""

@@ -13,35 +13,38 @@ struct Member {
   double weight;
 };
 
-// The smallest of a row's weights, or NaN if any is negative or not finite.
-template <class T>
-HYP_INLINE double floor_of(const T* weights, int classes) {
-  Doubles floor = splat(weights[0]), poison{};
-  for_vectors(classes, [&](int64_t j, auto n) HYP_LAMBDA {
-    const Doubles w = load(weights + j, n);
-    poison += 0 * w;
-    if constexpr (std::is_same_v<decltype(n), Whole>) {
-      floor = least(w, floor);
-    } else {
-      floor = first_lanes(n) ? least(w, floor) : floor;
-    }
-  });
-  double lowest = floor[0];
-  for (int lane = 1; lane < kLanes; ++lane) lowest = least(floor[lane], lowest);
-  return lowest >= 0 ? lowest + total(poison) : NAN;
-}
-
-// visit(class, weight) for each weight above the row's smallest. Returns whether the row is valid.
+// visit(class, weight) for each weight above the row's smallest. Returns whether all are finite and not
+// negative.
 template <class T, class Visit>
 HYP_INLINE bool for_weights(const T* weights, int classes, Visit visit) {
-  const double floor = floor_of(weights, classes);
-  for_vectors(classes, [&](int64_t j, auto n) HYP_LAMBDA {
-    for (unsigned lanes = lane_bits(load(weights + j, n) > floor); lanes; lanes &= lanes - 1) {
-      const int k = j + __builtin_ctz(lanes);
-      visit(k, weights[k] - floor);
+  using V = Vector<T>;
+  constexpr int kWidth = sizeof(V) / sizeof(T);
+  const auto spoilt = [](auto w) HYP_LAMBDA { return w < T{INFINITY} ? w : decltype(w){} - 1; };
+  if (classes < kWidth) {
+    T floor = INFINITY;
+    for (int k = 0; k < classes; ++k) floor = least(spoilt(weights[k]), floor);
+    unsigned above = 0;
+    for (int k = 0; k < classes; ++k) above |= (weights[k] > floor) << k;
+    for (; above; above &= above - 1)
+      visit(__builtin_ctz(above), double{weights[__builtin_ctz(above)]} - floor);
+    return floor >= 0;
+  }
+  const int last = classes - kWidth;  // the last vector overlaps the one before it
+  const auto from = [&](int k) HYP_LAMBDA { return load_bytes<V>(weights + least(k, last), Whole{}); };
+  V floors = spoilt(from(last));
+  for (int k = 0; k < last; k += kWidth) floors = least(spoilt(from(k)), floors);
+  const T floor = least_lane(floors);
+  for (int first = 0; first < classes; first += 64) {  // 64 at a time, as each branch on a label is a guess
+    uint64_t above = 0;
+    for (int k = first; k < least(classes, first + 64); k += kWidth) {
+      above |= uint64_t{lane_bits(from(k) > floor) >> most(0, k - last)} << (k - first);
     }
-  });
-  return floor == floor;
+    for (; above; above &= above - 1) {
+      const int k = first + __builtin_ctzll(above);
+      visit(k, double{weights[k]} - floor);
+    }
+  }
+  return floor >= 0;
 }
 
 // visit(class, weight) for each class that the row counts in. Returns whether its label is valid.
@@ -59,6 +62,8 @@ HYP_INLINE bool for_classes(const Labels& labels, int64_t row, Visit visit) {
 
 // A counting sort of the batch by class. Each class keeps its rows in order, whatever the number of threads.
 struct Roster {
+  static constexpr int kAhead = 8;  // so many more members follow the last, for prefetching
+
   Member* members;  // class by class
   int64_t size = 0;
   bool valid = true;
@@ -92,7 +97,9 @@ struct Roster {
       }
       counts[k] = placed - first;
     }
-    members = scratch.take<Member>(size = placed);
+    size = placed;
+    members = scratch.take<Member>(size + kAhead);
+    zero_row(members + size, kAhead);
     scan([&](int64_t& cursor, Member member) { members[cursor++] = member; });
   }
 };

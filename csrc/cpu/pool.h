@@ -10,10 +10,11 @@ namespace {
 template <int kCount, class T>
 HYP_INLINE void add_members(const Matrix& z, const Member* members, const RowMap& map, double scale,
                             bool fresh, double* sum) {
-  const T* rows[kCount];
+  const T *rows[kCount], *later[kCount];
   double gains[kCount], time = fresh ? 0 : sum[0];
   for (int r = 0; r < kCount; ++r) {
     rows[r] = z.row<T>(members[r].row);
+    later[r] = z.row<T>(members[r + Roster::kAhead].row);
     gains[r] = map.space.source == Model::kEuclidean ? 0 : norm(rows[r], z.cols);
   }
   for (int r = 0; r < kCount; ++r) {
@@ -22,9 +23,11 @@ HYP_INLINE void add_members(const Matrix& z, const Member* members, const RowMap
     gains[r] = members[r].weight * lifted.gain;
   }
   sum[0] = time;
+  const bool from_memory = z.rows * z.cols > 1 << 20;  // the processor cannot guess which rows come next
   for_vectors(z.cols, [&](int64_t j, auto n) HYP_LAMBDA {
     Doubles space = fresh ? Doubles{} : load(sum + 1 + j, n);
     for (int r = 0; r < kCount; ++r) space += gains[r] * load(rows[r] + j, n);
+    for (int r = 0; from_memory && r < kCount; ++r) __builtin_prefetch(later[r] + j, 0, 2);
     store(sum + 1 + j, space, n);
   });
 }
@@ -124,6 +127,7 @@ void unpool(const Context& context, const Matrix& z, const Labels& labels, const
   const int64_t run = ceil_div(z.rows, team.threads), dim = z.cols;
   const int64_t row_cycles = 60 + dim / 2 + (labels.soft() ? labels.classes / 2 : 0);
   const int64_t width = labels.soft() ? 8 + round_up(dim, 8) : 0;
+  const bool linear = space.source == Model::kEuclidean && !radial;  // z need not be read
   double* spares =
       scratch.take<double>(8 + team.threads * kRowsAtOnce * width) + 7;  // aligns the space parts
   with_element_type(z.dtype, [&](auto element) {
@@ -131,25 +135,32 @@ void unpool(const Context& context, const Matrix& z, const Labels& labels, const
     prefer_huge_pages(dz.data, z.rows * dim * sizeof(T));
     team.each(team.threads, run * row_cycles, [&](int64_t part) {
       for (int64_t first = part * run, end = least(z.rows, first + run); first < end; first += kRowsAtOnce) {
-        const int count = least<int64_t>(kRowsAtOnce, end - first);
-        RowGradient g[kRowsAtOnce];
-        RowPullback<T, double> rows[kRowsAtOnce];
-        Pullback backs[kRowsAtOnce];
-        for (int r = 0; r < count; ++r) {
-          g[r] = RowGradient::of(labels, first + r, dsums, spares + (part * kRowsAtOnce + r) * width);
-          if (!g[r].by_sum) continue;
-          rows[r].x = z.row<T>(first + r), rows[r].g = g[r].by_sum + 1;
-          rows[r].measure(dim);
+        struct Pending {
+          int64_t i;
+          RowGradient g;
+          RowPullback<T, double> row;
+          Pullback back;
+        } pending[kRowsAtOnce], *last = pending;
+        for (int64_t i = first; i < least(end, first + kRowsAtOnce); ++i) {
+          const RowGradient g =
+              RowGradient::of(labels, i, dsums, spares + (part * kRowsAtOnce + i - first) * width);
+          if (!g.by_sum) {
+            zero_row(dz.row<T>(i), dim);
+            if (radial) radial[i] = 0;
+          } else if (linear) {
+            scale_row(g.by_sum + 1, dim, scale * g.weight * factor, dz.row<T>(i));
+          } else {
+            last->i = i, last->g = g;
+            last++->row.measure(z.row<T>(i), g.by_sum + 1, dim);
+          }
         }
-        for (int r = 0; r < count; ++r) {
-          if (!g[r].by_sum) continue;
-          const Pullback back = map.lift(rows[r].length, scale).pull_back(g[r].by_sum[0], rows[r].along);
-          backs[r] = {back.across * g[r].weight * factor, back.along * g[r].weight * factor};
+        for (Pending* p = pending; p < last; ++p) {
+          const Pullback back = map.lift(p->row.length, scale).pull_back(p->g.by_sum[0], p->row.along);
+          p->back = {back.across * p->g.weight * factor, back.along * p->g.weight * factor};
         }
-        for (int r = 0; r < count; ++r) {
-          if (!g[r].by_sum) zero_row(dz.row<T>(first + r), dim);
-          const double along = g[r].by_sum ? rows[r].write(dim, backs[r], dz.row<T>(first + r)) : 0;
-          if (radial) radial[first + r] = along;
+        for (const Pending* p = pending; p < last; ++p) {
+          const double along = p->row.write(dim, p->back, dz.row<T>(p->i));
+          if (radial) radial[p->i] = along;
         }
       }
     });

@@ -15,31 +15,27 @@ void remap(const Context& context, const Matrix& x, const Space& space, Model ta
   with_element_type(x.dtype, [&](auto element) {
     using T = decltype(element);
     prefer_huge_pages(out.data, x.rows * x.cols * sizeof(T));
-    Team{context.threads}.each(
-        ceil_div(x.rows, kRowsAtOnce), kRowsAtOnce * (60 + x.cols / 2), [&](int64_t group) {
-          const int64_t first = group * kRowsAtOnce, count = least<int64_t>(kRowsAtOnce, x.rows - first);
-          RowPullback<T, T> rows[kRowsAtOnce];
-          RowMap::Lifted images[kRowsAtOnce];
-          for (int r = 0; r < count; ++r) {
-            rows[r].x = x.row<T>(first + r);
-            if (upstream.data) {
-              rows[r].g = upstream.row<T>(first + r);
-              rows[r].measure(x.cols);
-            } else {
-              rows[r].length = norm(rows[r].x, x.cols);
-            }
-          }
-          for (int r = 0; r < count; ++r) images[r] = map.remap(rows[r].length, scale, target);
-          for (int r = 0; r < count; ++r) {
-            T* result = out.row<T>(first + r);
-            if (upstream.data) {
-              rows[r].write(x.cols, images[r].pull_back(0, rows[r].along), result);
-            } else {
-              for_vectors(x.cols, [result, row = rows[r].x, gain = images[r].gain](int64_t j, auto n)
-                                      HYP_LAMBDA { store(result + j, gain * load(row + j, n), n); });
-            }
-          }
-        });
+    const Team team{context.threads};
+    team.each(ceil_div(x.rows, kRowsAtOnce), kRowsAtOnce * (60 + x.cols / 2), [&](int64_t group) {
+      const int64_t first = group * kRowsAtOnce, count = least<int64_t>(kRowsAtOnce, x.rows - first);
+      RowPullback<T, T> rows[kRowsAtOnce];
+      RowMap::Lifted images[kRowsAtOnce];
+      for (int r = 0; r < count; ++r) {
+        if (upstream.data) {
+          rows[r].measure(x.row<T>(first + r), upstream.row<T>(first + r), x.cols);
+        } else {
+          rows[r].length = norm(x.row<T>(first + r), x.cols);
+        }
+      }
+      for (int r = 0; r < count; ++r) images[r] = map.remap(rows[r].length, scale, target);
+      for (int r = 0; r < count; ++r) {
+        if (upstream.data) {
+          rows[r].write(x.cols, images[r].pull_back(0, rows[r].along), out.row<T>(first + r));
+        } else {
+          scale_row(x.row<T>(first + r), x.cols, images[r].gain, out.row<T>(first + r));
+        }
+      }
+    });
   });
 }
 

@@ -79,19 +79,27 @@ HYP_INLINE Doubles widen(Floats x) {
 #endif
 }
 
-HYP_INLINE Words widen(Halves x) {
-#ifdef __AVX512F__
-  return bit_cast<Words>(_mm256_cvtepu16_epi32(bit_cast<__m128i>(x)));
+HYP_INLINE Floats from_bfloat16(Halves x) {
+#ifdef __AVX512F__  // one shuffle puts each in the upper half of a float
+  const __m256i places = _mm256_setr_epi32(0x01008080, 0x03028080, 0x05048080, 0x07068080, 0x09088080,
+                                           0x0b0a8080, 0x0d0c8080, 0x0f0e8080);
+  return bit_cast<Floats>(_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(bit_cast<__m128i>(x)), places));
 #else
-  return __builtin_convertvector(x, Words);
+  return bit_cast<Floats>(__builtin_convertvector(x, Words) << 16);
 #endif
 }
 
-HYP_INLINE Halves narrow(Words x) {
-#ifdef __AVX512F__
-  return bit_cast<Halves>(_mm256_cvtepi32_epi16(bit_cast<__m256i>(x)));
-#else
-  return __builtin_convertvector(x, Halves);
+HYP_INLINE Halves to_bfloat16(Doubles x) {
+#ifdef __AVX512F__  // Veltkamp's split rounds x to its first 8 bits; the intrinsic keeps the product unfused
+  const Doubles large = _mm512_mul_round_pd(x, splat(0x1p45 + 1), _MM_FROUND_NO_EXC),
+                rounded = large - (large - x);
+  const __m256i upper_halves = _mm256_setr_epi16(1, 3, 5, 7, 9, 11, 13, 15, 0, 0, 0, 0, 0, 0, 0, 0);
+  return bit_cast<Halves>(_mm256_castsi256_si128(
+      _mm256_permutexvar_epi16(upper_halves, bit_cast<__m256i>(_mm512_cvtpd_ps(rounded)))));
+#else  // to nearest even; the carry must not turn a NaN into a number
+  const Floats floats = __builtin_convertvector(x, Floats);
+  const Words bits = bit_cast<Words>(floats);
+  return __builtin_convertvector((floats == floats ? bits + 0x7fff + (bits >> 16 & 1) : bits) >> 16, Halves);
 #endif
 }
 
@@ -101,7 +109,7 @@ HYP_INLINE Floats from_float16(Halves x) {
 #elif defined(__AVX2__)
   return _mm_cvtph_ps(_mm_cvtsi64_si128(bit_cast<int64_t>(x)));
 #else  // move the fields into place, and let a product correct the exponent's bias
-  const Words bits = widen(x), fields = (bits & 0x7fff) << 13;
+  const Words bits = __builtin_convertvector(x, Words), fields = (bits & 0x7fff) << 13;
   const Words finite = bit_cast<Words>(bit_cast<Floats>(fields) * 0x1p112f);
   return bit_cast<Floats>((fields >= 0x0f800000 ? fields | 0x7f800000 : finite) | (bits & 0x8000) << 16);
 #endif
@@ -116,10 +124,8 @@ HYP_INLINE Halves to_float16(Floats x) {
   const Words bits = bit_cast<Words>(x), size = bits & 0x7fffffff;
   const Words subnormal = bit_cast<Words>(bit_cast<Floats>(size) + 0.5f) - 0x3f000000;
   const Words normal = least((size - 0x38000000 + 0xfff + (size >> 13 & 1)) >> 13, Words{} + 0x7c00);
-  return narrow((size > 0x7f800000   ? Words{} + 0x7e00
-                 : size < 0x38800000 ? subnormal
-                                     : normal) |
-                (bits >> 16 & 0x8000));
+  const Words unsigned_bits = size > 0x7f800000 ? Words{} + 0x7e00 : size < 0x38800000 ? subnormal : normal;
+  return __builtin_convertvector(unsigned_bits | (bits >> 16 & 0x8000), Halves);
 #endif
 }
 
@@ -128,8 +134,7 @@ HYP_INLINE Doubles load(const T* from, Lanes lanes = {}) {
   if constexpr (std::is_same_v<T, double>) return load_bytes<Doubles>(from, lanes);
   if constexpr (std::is_same_v<T, float>) return widen(load_bytes<Floats>(from, lanes));
   if constexpr (std::is_same_v<T, Float16>) return widen(from_float16(load_bytes<Halves>(from, lanes)));
-  if constexpr (std::is_same_v<T, BFloat16>)
-    return widen(bit_cast<Floats>(widen(load_bytes<Halves>(from, lanes)) << 16));
+  if constexpr (std::is_same_v<T, BFloat16>) return widen(from_bfloat16(load_bytes<Halves>(from, lanes)));
 }
 
 template <class T, class Lanes = Whole>
@@ -138,11 +143,7 @@ HYP_INLINE void store(T* to, Doubles x, Lanes lanes = {}) {
   if constexpr (std::is_same_v<T, double>) store_bytes(to, x, lanes);
   if constexpr (std::is_same_v<T, float>) store_bytes(to, floats, lanes);
   if constexpr (std::is_same_v<T, Float16>) store_bytes(to, to_float16(floats), lanes);
-  if constexpr (std::is_same_v<T,
-                               BFloat16>) {  // to nearest even; the carry must not turn a NaN into a number
-    const Words bits = bit_cast<Words>(floats);
-    store_bytes(to, narrow((floats == floats ? bits + 0x7fff + (bits >> 16 & 1) : bits) >> 16), lanes);
-  }
+  if constexpr (std::is_same_v<T, BFloat16>) store_bytes(to, to_bfloat16(x), lanes);
 }
 
 // body(j, lanes) for each vector of a row.
@@ -197,6 +198,12 @@ HYP_INLINE void add_row(double* to, const double* from, int64_t dim, double weig
                        HYP_LAMBDA { store(to + j, load(to + j, n) + weight * load(from + j, n), n); });
 }
 
+// to = factor * from
+template <class From, class To>
+HYP_INLINE void scale_row(const From* from, int64_t dim, double factor, To* to) {
+  for_vectors(dim, [=](int64_t j, auto n) HYP_LAMBDA { store(to + j, factor * load(from + j, n), n); });
+}
+
 // Claims a row ahead of writing it. Stores to lines that another core has read would else wait for them one
 // by one.
 template <class T>
@@ -219,7 +226,8 @@ struct RowPullback {
   const G* g;
   double length, inverse, along;  // |x|, its inverse, and <g, x / |x|>
 
-  HYP_INLINE void measure(int64_t dim) {
+  HYP_INLINE void measure(const T* row, const G* upstream, int64_t dim) {
+    x = row, g = upstream;
     struct Products {
       Doubles xx, gx;
       HYP_INLINE Products& operator+=(const Products& other) { return xx += other.xx, gx += other.gx, *this; }

@@ -57,13 +57,18 @@ HYP_INLINE Doubles lane_numbers(std::index_sequence<I...>) {
 HYP_INLINE Mask first_lanes(int n) { return lane_numbers(std::make_index_sequence<kLanes>{}) < splat(n); }
 
 // Bit i says whether lane i is set.
-HYP_INLINE unsigned lane_bits(Mask mask) {
+template <class M>
+HYP_INLINE unsigned lane_bits(M mask) {
+  constexpr bool kWide = sizeof(mask[0]) == 8;
 #if defined(__AVX512F__)
-  return _mm512_movepi64_mask(bit_cast<__m512i>(mask));
+  return kWide ? _mm512_movepi64_mask(bit_cast<__m512i>(mask))
+               : _mm512_movepi32_mask(bit_cast<__m512i>(mask));
 #elif defined(__AVX2__)
-  return _mm256_movemask_pd(bit_cast<__m256d>(mask));
+  return kWide ? _mm256_movemask_pd(bit_cast<__m256d>(mask)) : _mm256_movemask_ps(bit_cast<__m256>(mask));
 #else
-  return (mask[0] & 1) | (mask[1] & 2);
+  unsigned bits = 0;
+  for (int lane = 0; lane < (kWide ? 2 : 4); ++lane) bits |= mask[lane] & 1 << lane;
+  return bits;
 #endif
 }
 
@@ -112,6 +117,15 @@ HYP_INLINE V interleave(V a, V b, std::index_sequence<I...>) {
 #else
   return __builtin_shuffle(a, b, decltype(a < b){(I / 2 + kUpper * n / 2 + I % 2 * n)...});
 #endif
+}
+
+template <class V>
+HYP_INLINE auto least_lane(V x) {
+  constexpr std::make_index_sequence<sizeof x / sizeof x[0]> lanes;
+#pragma GCC unroll 4
+  for (size_t n = lanes.size(); n > 1; n /= 2)
+    x = least(interleave<0>(x, x, lanes), interleave<1>(x, x, lanes));
+  return x[0];
 }
 
 // Transposes a square of one vector's width, between aligned matrices of the given row length.

@@ -151,7 +151,8 @@ def test_accumulator_equals_one_large_batch(kernels, options):
     z, y = batch(TREE, 90, 12)
     accumulator = hyp.CPCCAccumulator(TREE, backend=kernels.backend, **options)
     for rows, labels in zip(z.split(25), y.split(25), strict=True):
-        accumulator.update(rows.to(kernels.device), labels.to(kernels.device))
+        with torch.inference_mode(len(rows) == 25):
+            accumulator.update(rows.to(kernels.device), labels.to(kernels.device))
         accumulator.compute()
     assert_near(accumulator.compute(), oracle.cpcc(z.double(), y, TREE, **options), 1e-6)
     accumulator.reset()
