@@ -97,6 +97,7 @@ PYBIND11_MODULE(HYP_MODULE, module) {
       .def("pool", method(&Kernels::pool))
       .def("correlate", method(&Kernels::correlate))
       .def("unpool", method(&Kernels::unpool))
+      .def("prototypes", method(&Kernels::prototypes))
       .def("remap", method(&Kernels::remap))
       .def("distances", method(&Kernels::distances))
       .def("distances_backward", method(&Kernels::distances_backward))

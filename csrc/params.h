@@ -14,7 +14,7 @@
 
 namespace hyp {
 
-constexpr int kInterface = 1;  // native.py checks this; raise both when anything in this file changes
+constexpr int kInterface = 2;  // native.py checks this; raise both when anything in this file changes
 
 enum class Dtype { kFloat32, kFloat64, kBFloat16, kFloat16, kInt64 };
 enum class Metric { kPoincareMean, kPoincareExp, kPoincare, kL2 };
@@ -120,6 +120,9 @@ struct Kernels {
   // radial [B], or null.
   void (*unpool)(const Context&, const Matrix& z, const Labels&, const Space&, const ClassSums& dsums,
                  const Scalar& upstream, const Matrix& dz, double* radial);
+  // Writes each node's point and count or, if dsums is not null, reads `points` as their gradient.
+  void (*prototypes)(const Context&, const ClassSums&, const Tree&, const Space&, Metric,
+                     const Matrix& points, int64_t* counts, double* dsums);
   // The image of x or, if upstream.data is not null, the gradient.
   void (*remap)(const Context&, const Matrix& x, const Space&, Model target, const Matrix& upstream,
                 const Matrix& out);

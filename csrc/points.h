@@ -57,6 +57,9 @@ struct Census {
   }
 };
 
+// The objective under which every node that has rows belongs to a point.
+HYP_INLINE Objective every_node(Metric metric) { return {metric, false, 1, 0, 0, 0}; }
+
 // What a chain adds to the moments beyond its pairs with other points: its own pairs, at distance 0.
 HYP_INLINE Moments own_moments(const Chain& chain) {
   Moments own{};
@@ -126,6 +129,13 @@ struct Frame {
     const double largest = radius(metric, largest_mean).length;
     unit = largest < 1e-308 ? 1 : largest;
     curved = metric != Metric::kL2 && unit > kEuclideanRadius;
+  }
+
+  // The same prototypes in the units of the features, √c being their scale, and with no pairs to stretch.
+  HYP_INLINE Frame in_units_of(double scale) const {
+    Frame frame = *this;
+    frame.unit = scale, frame.curved = false;
+    return frame;
   }
 
   HYP_INLINE Radial radius(Metric kind, double mean) const {

@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from . import backends
+from ._steps import Place
+from .tree import tree_of
 
 
 def choose_backend(name: str | None, device: torch.device, tree: str = "") -> str:
@@ -39,6 +41,8 @@ def wants_gradient(*inputs: Tensor | None) -> bool:
 
 def remember(ctx: Any, step: Any, inputs: Any, extras: Any) -> None:
     ctx.step, ctx.inputs = step, len(inputs)
+    if type(step) is Place:  # a step holds only the key, and this one's backward pass needs the tree
+        ctx.tree = tree_of(step.tree)
     if (
         len(inputs) == 4
     ):  # the running sums, which the backward pass does not read and which move on before it

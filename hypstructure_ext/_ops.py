@@ -8,7 +8,7 @@ from torch import Tensor
 
 from . import backends
 from ._autograd import one_per_input, refuse_second_derivative, remember_outputs
-from ._steps import Convert, Distances, Loss, Pool, SumUp
+from ._steps import Convert, Distances, Loss, Place, Pool
 from .tree import tree_of
 
 _LIBRARY = torch.library.Library("hypstructure", "DEF")
@@ -61,7 +61,7 @@ def _register(kind: Any, inputs: Sequence[str], differentiable: int) -> None:
         return [x.new_empty(x.shape) for x in args[:differentiable] if x is not None]
 
     def setup(ctx: Any, inputs: Any, output: Any) -> None:
-        remember_outputs(ctx, inputs[count:], inputs[:count], output)
+        remember_outputs(ctx, kind(*inputs[count:]), inputs[:count], output)
 
     def differentiate(ctx: Any, upstream: list[Tensor]) -> tuple[Tensor | None, ...]:
         op, saved = getattr(torch.ops.hypstructure, f"{name}_backward"), ctx.saved_tensors
@@ -75,6 +75,6 @@ def _register(kind: Any, inputs: Sequence[str], differentiable: int) -> None:
 
 _register(Loss, ["Tensor z", "Tensor? curvature", "Tensor y", "Tensor? running"], differentiable=2)
 _register(Pool, ["Tensor z", "Tensor y"], differentiable=1)
-_register(SumUp, ["Tensor sums", "Tensor counts"], differentiable=1)
+_register(Place, ["Tensor sums", "Tensor counts", "Tensor slots"], differentiable=1)
 _register(Convert, ["Tensor x"], differentiable=1)
 _register(Distances, ["Tensor x", "Tensor y"], differentiable=2)

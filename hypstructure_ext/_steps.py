@@ -12,10 +12,9 @@ from torch import Tensor
 
 from . import backends
 from ._distributed import GlobalBatch, reduces_densely
-from ._ladder import Ladder
-from .backends.interface import ClassSums, Labels, Lift, Objective, Remap, most_slots
+from .backends.interface import ClassSums, Labels, Lift, Objective, Placing, Remap, most_slots
 from .running import blend
-from .tree import tree_of
+from .tree import TreeTables, tree_of
 
 Tensors = tuple[Tensor, ...]
 
@@ -137,23 +136,34 @@ class Pool(NamedTuple):
         return (kernels.unpool(_rows(z), *self._pooling(y), slots, upstream.contiguous(), one, False)[0],)
 
 
-class SumUp(NamedTuple):
-    """The classes' (sums, counts) to the nodes' (sums, counts, numbers). Unless `dense`, absent ones have no sum."""
+class Place(NamedTuple):
+    """What `Pool` gives to every node's (prototype, count)."""
 
+    backend: str
     tree: str
     num_nodes: int
-    dense: bool
+    metric: str
+    c: float
+    eps: float
+    float64: bool
 
-    def forward(self, sums: Tensor, counts: Tensor) -> Tensors:
-        ladder = Ladder(tree_of(self.tree), counts, self.dense)
-        return ladder.up(sums), ladder.counts, ladder.nodes
+    def _inputs(self, sums: Tensor, counts: Tensor, slots: Tensor) -> tuple[ClassSums, TreeTables, Placing]:
+        tables = tree_of(self.tree).tables(sums.device)
+        return ClassSums(sums, counts, slots), tables, Placing(self.metric, self.c, self.eps)
 
-    def shapes(self, sums: Tensor, counts: Tensor) -> Tensors:
-        nodes = self.num_nodes
-        return sums.new_empty(nodes, sums.shape[1]), counts.new_empty(nodes), counts.new_empty(nodes)
+    def _dtype(self) -> torch.dtype:
+        return torch.float64 if self.float64 else torch.float32
 
-    def backward(self, upstream: Tensor, sums: Tensor, counts: Tensor, *_: Tensor) -> Tensors:
-        return (Ladder(tree_of(self.tree), counts, self.dense).down(upstream, len(sums)),)
+    def forward(self, *pooled: Tensor) -> Tensors:
+        return backends.get(self.backend).prototypes(*self._inputs(*pooled), self._dtype())
+
+    def shapes(self, sums: Tensor, counts: Tensor, slots: Tensor) -> Tensors:
+        return sums.new_empty(self.num_nodes, sums.shape[1] - 1, dtype=self._dtype()), counts.new_empty(
+            self.num_nodes
+        )
+
+    def backward(self, upstream: Tensor, *saved: Tensor) -> Tensors:
+        return (backends.get(self.backend).prototypes_backward(*self._inputs(*saved[:3]), _rows(upstream)),)
 
 
 class Convert(NamedTuple):

@@ -11,8 +11,9 @@ from torch import Tensor
 
 from . import _checks as checks
 from ._autograd import choose_backend, run
-from ._steps import Convert, Distances, Pool, result_dtype
+from ._steps import Convert, Distances, result_dtype
 from .backends import lacks_float64
+from .prototypes import ONE_CLASS, place_nodes
 
 MODELS = ("poincare", "klein", "hyperboloid")
 
@@ -49,9 +50,8 @@ def einstein_midpoint(x: Tensor, *, c: float | Tensor = 1.0, backend: str | None
     checks.check_matrix("x", x)
 
     def midpoint(c: float, x: Tensor) -> Tensor:
-        pool = Pool(choose_backend(backend, x.device), 1, -1, "poincare", c, 1.0)
-        total = run(pool, x, torch.zeros(x.shape[0], dtype=torch.int64, device=x.device))[0][0]
-        return (convert(total[1:] / total[0].clamp(min=1), "klein", "poincare", backend=backend) / c**0.5).to(
+        y = torch.zeros(x.shape[0], dtype=torch.int64, device=x.device)
+        return place_nodes(x, y, ONE_CLASS, "poincare", "poincare_mean", c, 1.0, -1, backend)[0][0].to(
             x.dtype
         )
 

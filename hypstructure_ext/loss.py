@@ -12,9 +12,8 @@ from ._distributed import group_name
 from ._steps import Loss
 from .backends import lacks_float64
 from .backends.interface import METRICS
+from .prototypes import ONE_CLASS
 from .tree import LabelTree
-
-_ONE_CLASS = LabelTree.from_edges([("root", "all")], ["all"])
 
 
 def hyp_cpcc(
@@ -71,7 +70,7 @@ def hyp_center(
     """
     checks.check_matrix("z", z)
     y = torch.zeros(z.shape[0], dtype=torch.int64, device=z.device)
-    return weighted_loss(z, y, _ONE_CLASS, (metric, c, eps, False, 1, -100, group, backend), (0.0, 0.0, 1.0))[
+    return weighted_loss(z, y, ONE_CLASS, (metric, c, eps, False, 1, -100, group, backend), (0.0, 0.0, 1.0))[
         0
     ]
 

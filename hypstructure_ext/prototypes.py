@@ -7,13 +7,12 @@ from torch import Tensor
 
 from . import _checks as checks
 from ._autograd import choose_backend, run
-from ._steps import Pool, SumUp, lift_source, result_dtype
+from ._steps import Place, Pool, lift_source, result_dtype
 from .backends import lacks_float64
-from .backends.interface import FLAT, METRICS, SPHERE
-from .geometry import convert, expmap0
+from .backends.interface import METRICS
 from .tree import LabelTree
 
-LEAST_EPS = 1e-7  # nearer the boundary, a Klein point rounds onto it
+ONE_CLASS = LabelTree.from_edges([("root", "all")], ["all"])  # for what is asked of a batch as a whole
 
 
 class Prototypes(NamedTuple):
@@ -41,28 +40,38 @@ def prototypes(
     checks.check_tree(tree)
     checks.check_choice("metric", metric, METRICS)
     y = checks.checked_labels(y, z, tree.num_classes)
-    eps = max(checks.checked_number("eps", eps, 0, 1), LEAST_EPS)
-    ignore_index = checks.checked_integer("ignore_index", ignore_index)
+    options = (
+        checks.checked_number("eps", eps, 0, 1),
+        checks.checked_integer("ignore_index", ignore_index),
+        backend,
+    )
     home, dtype = z.device, result_dtype(z)
     if lacks_float64(home):
         z, y = z.cpu(), y.cpu()
     c, c_tensor = checks.checked_curvature(c, z.device)
-    dense = not z.is_cpu or torch.compiler.is_compiling()  # else work follows the batch, not the tree
-    backend = choose_backend(backend, z.device, tree.key)
-    pool = Pool(backend, tree.num_classes, ignore_index, lift_source(metric), c, eps, dense)
-    scale = c**0.5 if c_tensor is None else c_tensor.sqrt()
-    sums, counts, _ = run(pool, z if c_tensor is None else scale * z.double(), y)
-    sums, counts, nodes = run(SumUp(tree.key, tree.num_nodes, dense), sums, counts)
-    time, space = sums.split([1, z.shape[1]], 1)
-    points = space * time.masked_fill(time == 0, 1.0).reciprocal()
-    if metric == "poincare_mean":
-        points = convert(points, "klein", "poincare", backend=backend)
-    elif metric == "poincare_exp":
-        points = expmap0(points, eps=eps, backend=backend)
-    elif metric == "poincare" and len(points):
-        norms = points.norm(dim=1, keepdim=True)
-        points = points * (SPHERE / norms.where(norms > FLAT * norms.max(), torch.inf))
-    points = points.to(dtype) / scale
-    if len(points) < tree.num_nodes:
-        points = points.new_zeros(tree.num_nodes, z.shape[1]).index_copy_(0, nodes, points)
+    if c_tensor is not None:
+        z = c_tensor.sqrt() * z.double()
+    points, counts = place_nodes(
+        z, y, tree, lift_source(metric), "l2" if metric == "l1" else metric, c, *options
+    )
+    if c_tensor is not None:
+        points = (points / c_tensor.sqrt()).to(dtype)
     return Prototypes(points.to(home), counts.to(home))
+
+
+def place_nodes(
+    z: Tensor,
+    y: Tensor,
+    tree: LabelTree,
+    source: str,
+    metric: str,
+    c: float,
+    eps: float,
+    ignore_index: int,
+    backend: str | None,
+) -> tuple[Tensor, ...]:
+    """Each node's prototype and count, from checked rows in the model `source`."""
+    backend = choose_backend(backend, z.device, tree.key)
+    dense = torch.compiler.is_compiling()  # a graph needs one shape
+    pooled = run(Pool(backend, tree.num_classes, ignore_index, source, c, eps, dense), z, y)
+    return run(Place(backend, tree.key, tree.num_nodes, metric, c, eps, z.dtype == torch.float64), *pooled)

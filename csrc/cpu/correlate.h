@@ -175,18 +175,6 @@ class Pairs {
   double pivot_d_, pivot_t_, noise_ = 0;
 };
 
-// Rows of dsums that no class uses are zero.
-void clear_unused(const ClassSums& pooled, int classes, double* dsums) {
-  Scratch scratch;
-  bool* used = scratch.zeros<bool>(pooled.rows);
-  for (int k = 0; k < classes; ++k) {
-    if (pooled.counts[k]) used[pooled.slots[k]] = true;
-  }
-  for (int slot = 0; slot < pooled.rows; ++slot) {
-    if (!used[slot]) zero_row(dsums + slot * (1 + pooled.dim), 1 + pooled.dim);
-  }
-}
-
 // The products are float32 where that is measurably as good as float64, and are redone in float64 where not.
 void correlate(const Context& context, const ClassSums& pooled, const Tree& tree, const Space& space,
                const Objective& objective, const Scalar& loss, double* terms, double* dsums) {
@@ -195,20 +183,14 @@ void correlate(const Context& context, const ClassSums& pooled, const Tree& tree
   Scratch scratch;
   const Plan plan(team, scratch, pooled, tree, objective);
   const SumShape root = plan.shape[0];
-  double largest_mean = 0;
-  for (int p = 0; p < plan.count; ++p) {
-    if (plan.chain[p].nodes > 0) largest_mean = most(plan.shape[p].mean(), largest_mean);
-  }
   const RowMap map(space);
-  const Frame frame(objective.metric, map.clip, largest_mean);
+  const Frame frame(objective.metric, map.clip, plan.largest_mean());
   const Radial center = frame.center(root);
 
   // of_r(p, by_size) is point p's share of the gradient of r, and dpoint(p) as Plan::descend takes it.
   const auto finish = [&](double r, auto dpoint, auto of_r) {
     write_loss(objective, root, r, center.length / map.scale(), loss, terms);
     if (!dsums) return;
-    prefer_huge_pages(dsums, pooled.rows * (1 + dim) * sizeof(double));
-    clear_unused(pooled, tree.classes, dsums);
     plan.descend(dsums, dpoint, [&, slope = center.slope / map.scale()](int p, double by_size) {
       return weighted(objective, of_r(p, by_size), p == 0, root, slope);
     });

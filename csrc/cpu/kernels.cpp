@@ -4,10 +4,12 @@
 #include "distances.h"
 #include "max_min.h"
 #include "pool.h"
+#include "prototypes.h"
 #include "remap.h"
 
 namespace hyp::cpu {
 
-extern const Kernels HYP_KERNELS = {pool, correlate, unpool, remap, distances, distances_backward, max_min};
+extern const Kernels HYP_KERNELS = {pool,      correlate,          unpool, prototypes, remap,
+                                    distances, distances_backward, max_min};
 
 }  // namespace hyp::cpu

@@ -18,12 +18,20 @@ class Plan {
   Chain* chain;
   const double** sum;  // the space part
   SumShape* shape;
+  int64_t* rows;  // [nodes]: at or under each
 
   Plan(const Team& team, Scratch& scratch, const ClassSums& pooled, const Tree& tree,
        const Objective& objective)
       : team_(team), pooled_(pooled) {
     find_points(scratch, tree, objective);
     sum_up(scratch);
+  }
+
+  // Of the points that are in pairs.
+  double largest_mean() const {
+    double largest = 0;
+    for (int p = 0; p < count; ++p) largest = chain[p].nodes > 0 ? most(shape[p].mean(), largest) : largest;
+    return largest;
   }
 
   // A class's gradient is the total over the points at or above it. dpoint(p) gives the gradient by a point,
@@ -44,6 +52,12 @@ class Plan {
     });
 
     const auto class_row = [&](int slot) { return dsums + slot * (1 + dim); };
+    prefer_huge_pages(dsums, pooled_.rows * (1 + dim) * sizeof(double));
+    bool* used = scratch.zeros<bool>(pooled_.rows);
+    for (int i = 0; i < class_count_; ++i) used[classes_[i].slot] = true;
+    for (int slot = 0; slot < pooled_.rows; ++slot) {
+      if (!used[slot]) zero_row(class_row(slot), 1 + dim);
+    }
     SumGradient* by_sum = scratch.take<SumGradient>(count);
     double **space = scratch.take<double*>(count), *spare = scratch.take<double>(inner_count_ * stride);
     const double* nothing = scratch.zeros<double>(dim);
@@ -78,7 +92,7 @@ class Plan {
   };
 
   void find_points(Scratch& scratch, const Tree& tree, const Objective& objective) {
-    int64_t* rows = scratch.zeros<int64_t>(tree.nodes);
+    rows = scratch.zeros<int64_t>(tree.nodes);
     int *present = scratch.take<int>(tree.nodes), present_count = 0;  // deepest first
     for (int k = 0; k < tree.classes; ++k) {
       if (pooled_.counts[k]) rows[tree.class_nodes[k]] = pooled_.counts[k];
@@ -88,7 +102,7 @@ class Plan {
       present[present_count++] = v;
       if (v) rows[tree.parents[v]] += rows[v];
     }
-    const auto rows_under = [rows](int v) { return rows[v]; };
+    const auto rows_under = [this](int v) { return rows[v]; };
     const Census<decltype(rows_under)> census{tree, objective, pooled_.counts, rows_under};
 
     node = scratch.take<int>(present_count);

@@ -13,26 +13,21 @@ namespace {
 template <class Real>
 struct Pairs {
   Plan plan;
-  Cloud<double, Real> cloud;
   RowMap map;
-  Frame* frame;
-  Moments* moments;  // [points]: of each point's pairs with those before it
-  Pearson* pearson;
-  double* by_stretch;  // [points]
-  double* dpoints;     // [points, 1 + dim]
   Scalar loss;
   double* terms;
+  Cloud<double, Real> cloud = {};
+  Frame* frame = nullptr;
+  Moments* moments = nullptr;  // [points]: of each point's pairs with those before it
+  Pearson* pearson = nullptr;
+  double* by_stretch = nullptr;  // [points]
 
-  HYP_DEVICE bool is_paired(int p) const { return plan.chain[p].nodes > 0; }
   HYP_DEVICE Place place(const Frame& in, int p) const {
-    return is_paired(p) ? in.place(plan.shape[p]) : Place{};
+    return plan.is_paired(p) ? in.place(plan.shape[p]) : Place{};
   }
 
   HYP_DEVICE Frame find_frame() const {
-    double largest = 0;
-    for_columns(cloud.count.get(),
-                [&](int64_t p) { largest = is_paired(p) ? most(plan.shape[p].mean(), largest) : largest; });
-    const Frame found(plan.objective.metric, map.clip, block_max(largest));
+    const Frame found(plan.objective.metric, map.clip, plan.largest_mean());
     if (blockIdx.x == 0 && threadIdx.x == 0) *frame = found;
     return found;
   }
@@ -60,25 +55,16 @@ struct Pairs {
     return fit;
   }
 
-  // Turns what weigh_pairs left in point i's row of dpoints, and its row of the product, into its sum's
+  // Turns what weigh_pairs left in point i's row of plan.dsums, and its row of the product, into its sum's
   // gradient.
   HYP_DEVICE void finish(int i, bool paired, double by_its_stretch, const Real* product) const {
-    double* out = dpoints + i * plan.width();
-    const double* s = cloud.rows + i * cloud.stride;
+    const double* pull = plan.dsums + i * plan.width() + 1;
     const SumShape shape = plan.shape[i];
-    const double inverse = inverse_norm(shape.norm);
-    double by_size = 0;
-    for_columns(cloud.dim, [&](int64_t j) {
-      out[1 + j] = paired ? 2 * (out[1 + j] - (product ? product[j] : 0)) : 0;
-      by_size += out[1 + j] * (inverse * s[j]);
+    const auto dpoint = [&](int64_t j) { return paired ? 2 * (pull[j] - (product ? product[j] : 0)) : 0; };
+    plan.write_gradient(i, dpoint, [&](double by_size) {
+      const SumGradient of_r = paired ? frame->pull_back(shape, by_size, by_its_stretch) : SumGradient{};
+      return weighted(plan.objective, of_r, i == 0, shape, frame->center(shape).slope / map.scale());
     });
-    by_size = block_sum(by_size);
-    const SumGradient of_r = paired ? frame->pull_back(shape, by_size, by_its_stretch) : SumGradient{};
-    const SumGradient g =
-        weighted(plan.objective, of_r, i == 0, shape, frame->center(shape).slope / map.scale());
-    for_columns(cloud.dim,
-                [&](int64_t j) { out[1 + j] = g.across * out[1 + j] + g.along * (inverse * s[j]); });
-    if (threadIdx.x == 0) out[0] = g.time;
   }
 };
 
@@ -112,12 +98,12 @@ __global__ void __launch_bounds__(kSmall ? kWide : kNarrow, kSmall ? 1 : 4)
   const Chain chain = pairs.plan.chain[i];
   Moments found{};
   if (chain.nodes > 0 && pairs.plan.shape[0].is_finite()) {
-    find_gaps(cloud, i, cloud, [&](int j) { return j != i && pairs.is_paired(j); }, panel.row());
+    find_gaps(cloud, i, cloud, [&](int j) { return j != i && pairs.plan.is_paired(j); }, panel.row());
     if (again) return;
     PairSums<double> sums{};
     double pivot_d = 0, pivot_t = 0;
     for_columns(i, [&](int64_t j) {
-      if (!pairs.is_paired(j)) return;
+      if (!pairs.plan.is_paired(j)) return;
       const double gap = fabs(static_cast<double>(panel.row()[j])), t = pairs.tree_distance_of(i, j);
       const double d = distance_at(gap, cloud.places[i].stretch * cloud.places[j].stretch, curved).value;
       if (sums.pairs == 0) pivot_d = d, pivot_t = t;
@@ -142,7 +128,7 @@ __global__ void __launch_bounds__(kSmall ? kWide : kNarrow, kSmall ? 1 : 4)
   const Cloud<double, Real>& cloud = pairs.cloud;
   if (i >= cloud.count.get()) return;
   const Pearson fit = kSmall ? pairs.conclude() : *pairs.pearson;
-  const bool paired = fit.defined && pairs.is_paired(i), curved = pairs.frame->curved;
+  const bool paired = fit.defined && pairs.plan.is_paired(i), curved = pairs.frame->curved;
   double by_stretch = 0;
   if (paired) {
     const auto weigh = [&](int j, double gap) {
@@ -152,7 +138,7 @@ __global__ void __launch_bounds__(kSmall ? kWide : kNarrow, kSmall ? 1 : 4)
     };
     by_stretch = weigh_pairs(
         cloud, i, cloud, [&](int j) { return panel.row()[j]; }, weigh, pairs.origin(*pairs.frame),
-        panel.row(), pairs.dpoints + i * pairs.plan.width() + 1);
+        panel.row(), pairs.plan.dsums + i * pairs.plan.width() + 1);
   }
   if constexpr (kSmall) {
     pairs.finish(i, paired, by_stretch, nullptr);
@@ -165,7 +151,7 @@ template <class Real>
 __global__ void __launch_bounds__(kNarrow) finish_kernel(Pairs<Real> pairs, Panel<Real> panel) {
   const int i = panel.point();
   if (i >= pairs.cloud.count.get()) return;
-  const bool paired = pairs.pearson->defined && pairs.is_paired(i);
+  const bool paired = pairs.pearson->defined && pairs.plan.is_paired(i);
   pairs.finish(i, paired, pairs.by_stretch[i], panel.pulls + blockIdx.x * pairs.cloud.width());
 }
 
@@ -173,40 +159,22 @@ template <class Real, bool kSmall>
 void correlate_as(const Queue& queue, Pairs<Real> pairs, double* dsums) {
   Plan& plan = pairs.plan;
   Cloud<double, Real>& cloud = pairs.cloud;
-  const int points = plan.count.bound, nodes = plan.tree.nodes;
-  const int64_t width = 1 + plan.pooled.dim;
+  const int points = plan.count.bound;
   Panel<Real> panel{};
-  int64_t* rows_before = nullptr;
-  bool* absorbed = nullptr;
-  int* count = nullptr;
-  cloud = {nullptr, width, plan.pooled.dim, plan.count, nullptr, nullptr, nullptr};
   queue.reserve([&](Carver& memory) {
-    plan.node = memory.take<int>(points);
-    plan.chain = memory.take<Chain>(points);
-    plan.shape = memory.take<SumShape>(points);
-    plan.sums = memory.take<double>(points * width);
+    plan.take_from(memory, !kSmall, !kSmall, dsums);
+    cloud = {nullptr, plan.width(), plan.pooled.dim, plan.count, nullptr, nullptr, nullptr};
     cloud.take_from(memory, !kSmall);
     panel.take_from(memory, cloud, cloud, dsums && !kSmall);
     pairs.frame = memory.take<Frame>(1);
     pairs.moments = memory.take<Moments>(points);
     pairs.pearson = memory.take<Pearson>(1);
-    if (dsums) pairs.dpoints = memory.take<double>(points * width);
-    if (kSmall) return;
     pairs.by_stretch = memory.take<double>(points);
-    plan.segments = memory.take<double>(nodes / kSegment * width);
-    rows_before = memory.take<int64_t>(nodes + 1);
-    absorbed = memory.take<bool>(nodes);
-    count = memory.take<int>(1);
   });
   cloud.rows = plan.sums + 1;
-  cloud.count.on_device = plan.count.on_device = count;
 
   constexpr int kThreads = kSmall ? kWide : kNarrow;
-  if constexpr (!kSmall) {
-    queue.launch(plan_kernel, 1, kWide, plan, rows_before, absorbed, count);
-    queue.launch(segments_kernel, nodes / kSegment, kWide, plan);
-  }
-  queue.launch(sum_up_kernel, points, kSmall ? kWide : kWide / 2, plan);
+  sum_up(queue, plan);
   if constexpr (!kSmall) queue.launch(pack_kernel<Real>, cloud.padded(), kNarrow, pairs);
   const auto find_moments = [&](int rows, bool again) {
     if constexpr (!kSmall) panel.find_dots(queue, cloud, cloud, rows);
@@ -223,7 +191,7 @@ void correlate_as(const Queue& queue, Pairs<Real> pairs, double* dsums) {
       queue.launch(finish_kernel<Real>, rows, kNarrow, pairs, panel);
     }
   });
-  queue.launch(descend_kernel, plan.pooled.rows, kSmall ? kWide : kWide / 2, plan, pairs.dpoints, dsums);
+  descend(queue, plan, dsums);
 }
 
 // The algorithm follows from sizes alone. Most GPUs run float64 at 1/64 rate, so a large product is float32.
@@ -232,22 +200,16 @@ void correlate(const Context& context, const ClassSums& pooled, const Tree& tree
   constexpr int64_t kMostByDifferences = 1 << 23, kMostInFloat64 = 1 << 26;  // pairs times columns
   const int64_t nodes = tree.nodes, classes = pooled.rows;
   const bool small = nodes <= 128 || (nodes <= kWide && nodes * nodes * pooled.dim <= kMostByDifferences);
-  const int64_t points =
-      small ? nodes
-            : least(nodes, 1 + classes +
-                               (objective.leaf_only ? 0 : most<int64_t>(0, classes - 2) + tree.zone_changes));
-  const Plan plan{pooled,  tree,    objective, {static_cast<int>(points), nullptr}, nullptr, nullptr,
-                  nullptr, nullptr, nullptr};
+  const int64_t forks = objective.leaf_only ? 0 : most<int64_t>(0, classes - 2) + tree.zone_changes;
+  const int64_t points = small ? nodes : least(nodes, 1 + classes + forks);
+  const Plan plan{pooled, tree, objective, {static_cast<int>(points), nullptr}};
+  const RowMap map(space);
   const Queue queue(context);
-  const auto pairs = [&](auto real) {
-    return Pairs<decltype(real)>{plan,    {},      RowMap(space), nullptr, nullptr,
-                                 nullptr, nullptr, nullptr,       loss,    terms};
-  };
-  if (small) return correlate_as<double, true>(queue, pairs(double{}), dsums);
+  if (small) return correlate_as<double, true>(queue, {plan, map, loss, terms}, dsums);
   if (loss.dtype == Dtype::kFloat64 || points * points * pooled.dim <= kMostInFloat64) {
-    return correlate_as<double, false>(queue, pairs(double{}), dsums);
+    return correlate_as<double, false>(queue, {plan, map, loss, terms}, dsums);
   }
-  correlate_as<float, false>(queue, pairs(float{}), dsums);
+  correlate_as<float, false>(queue, {plan, map, loss, terms}, dsums);
 }
 
 }  // namespace

@@ -3,10 +3,11 @@
 #include "dispatch.h"
 #include "distances.cuh"
 #include "pool.cuh"
+#include "prototypes.cuh"
 
 namespace hyp::cuda {
 
-const Kernels kKernels = {pool, correlate, unpool, remap, distances, distances_backward, nullptr};
+const Kernels kKernels = {pool, correlate, unpool, prototypes, remap, distances, distances_backward, nullptr};
 
 std::string obstacle(int device) {
   try {

@@ -14,7 +14,7 @@ constexpr int kProductThreads = 256;
 // A size that the device knows, if `on_device` is set, or else the host.
 struct Count {
   int bound;
-  const int* on_device;
+  int* on_device;
 
   HYP_DEVICE int get() const { return on_device ? *on_device : bound; }
 };

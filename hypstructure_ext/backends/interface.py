@@ -59,6 +59,14 @@ class Objective(NamedTuple):
     center_weight: float
 
 
+class Placing(NamedTuple):
+    """Where a sum's prototype lies. The points are scaled back by 1/√c. The metric is never "l1"."""
+
+    metric: str
+    c: float
+    eps: float
+
+
 class Remap(NamedTuple):
     """A change of model. It scales each row; `eps` clips rows that come from "tangent"."""
 
@@ -88,6 +96,16 @@ class Backend(Protocol):
         radial: bool,
     ) -> tuple[Tensor, Tensor | None]:
         """dz, scaled by the 0-d `upstream` before it is rounded, and if asked each row's ⟨dz, z⟩ in float64."""
+
+    def prototypes(
+        self, pooled: ClassSums, tables: TreeTables, placing: Placing, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
+        """Each node's prototype ([nodes, D] in `dtype`, float32 or float64; 0 if absent) and its rows (int64)."""
+
+    def prototypes_backward(
+        self, pooled: ClassSums, tables: TreeTables, placing: Placing, upstream: Tensor
+    ) -> Tensor:
+        """dsums, from an `upstream` like the prototypes."""
 
     def remap(self, x: Tensor, change: Remap) -> Tensor:
         """The rows of x in another model. A row outside its model gives NaN."""

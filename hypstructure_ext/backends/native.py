@@ -8,9 +8,9 @@ from torch import Tensor
 
 from .._checks import check_label_values
 from ..tree.tables import TreeTables
-from .interface import METRICS, MODELS, ClassSums, Labels, Lift, Objective, Remap, most_slots
+from .interface import METRICS, MODELS, ClassSums, Labels, Lift, Objective, Placing, Remap, most_slots
 
-INTERFACE = 1
+INTERFACE = 2
 
 try:
     import _hypstructure_kernels as compiled
@@ -115,6 +115,31 @@ class Native:
         inputs = _matrix(z), _labels(labels), _space(*lift), _sums(dsums, None, slots), _scalar(upstream)
         self.kernels.unpool(*self.context(z), *inputs, _matrix(dz), _address(along))
         return dz, along
+
+    def prototypes(
+        self, pooled: ClassSums, tables: TreeTables, placing: Placing, dtype: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
+        nodes = len(tables.ends)
+        points, counts = (
+            pooled.sums.new_empty((nodes, pooled.sums.shape[1] - 1), dtype=dtype),
+            pooled.counts.new_empty(nodes),
+        )
+        self._prototypes(pooled, tables, placing, points, counts, None)
+        return points, counts
+
+    def prototypes_backward(
+        self, pooled: ClassSums, tables: TreeTables, placing: Placing, upstream: Tensor
+    ) -> Tensor:
+        dsums = torch.empty_like(pooled.sums)
+        if len(dsums):  # an empty tensor's address is null, which asks for the forward pass
+            self._prototypes(pooled, tables, placing, upstream, None, dsums)
+        return dsums
+
+    def _prototypes(
+        self, pooled: ClassSums, tables: TreeTables, placing: Placing, points: Tensor, *outputs: Tensor | None
+    ) -> None:
+        inputs = _sums(*pooled), _tree(tables), _space("tangent", *placing[1:]), METRICS.index(placing.metric)
+        self.kernels.prototypes(*self.context(points), *inputs, _matrix(points), *map(_address, outputs))
 
     def remap(self, x: Tensor, change: Remap) -> Tensor:
         return self._remap(x, change, _NO_MATRIX)

@@ -1,5 +1,6 @@
 """The public geometry ops against geoopt, and the ops built on class sums against the oracle."""
 
+import copy
 import math
 
 import pytest
@@ -133,17 +134,31 @@ def test_curvature_gets_its_gradient(kernels):
 
 
 @pytest.mark.parametrize("metric", ["poincare_mean", "poincare_exp", "poincare", "l2"])
-def test_prototypes(kernels, metric):
-    z, y = batch(TREE, 9, 10, norm=3.0)
-    weights, counts, _ = oracle.memberships(y, TREE)
+@pytest.mark.parametrize(
+    "tree", [TREE, random_tree(5, 600, extra_parents=4, inner_classes=9)], ids=["small", "large"]
+)
+def test_prototypes(kernels, metric, tree):
+    z, y = batch(tree, 9 if tree is TREE else 70, 10 if tree is TREE else 150, norm=3.0)
+    weights, counts, _ = oracle.memberships(y, tree)
     present, radius = counts > 0, 1 if metric == "l2" else C**-0.5
 
-    def ours(z):
-        found = hyp.prototypes(z, y.to(kernels.device), TREE, metric=metric, c=C, backend=kernels.backend)
+    def ours(z):  # the copy of the tree is gone before the backward pass
+        found = hyp.prototypes(
+            z, y.to(kernels.device), copy.deepcopy(tree), metric=metric, c=C, backend=kernels.backend
+        )
         assert torch.equal(found.counts.cpu(), counts) and (found.points.cpu()[~present] == 0).all()
         return found.points[present]
 
     assert_same(kernels, ours, lambda z: radius * oracle.points_of(weights[present], z, metric, C, 4e-3), z)
+
+
+def test_prototypes_of_no_rows_and_of_a_row_that_is_not_finite(kernels):
+    z, y = (part.to(kernels.device) for part in batch(TREE, 9, 4))
+    points, counts = hyp.prototypes(z[:0], y[:0], TREE, backend=kernels.backend)
+    assert (points == 0).all() and (counts == 0).all()
+    z[0, 0] = math.nan
+    above = oracle.memberships(y[:1].cpu(), TREE)[1] > 0
+    assert torch.equal(hyp.prototypes(z, y, TREE, backend=kernels.backend).points.isnan().any(1).cpu(), above)
 
 
 @pytest.mark.parametrize("options", [{}, {"metric": "l2", "leaf_only": True, "min_count": 3}])

@@ -70,15 +70,21 @@ def test_weights_that_change_and_no_grad():
 
 
 @pytest.mark.only("torch", "cpu", "cuda")
-@pytest.mark.parametrize("name", ["loss", "pool", "convert", "distances"])
+@pytest.mark.parametrize("name", ["loss", "pool", "place", "convert", "distances"])
 def test_opcheck(kernels, name):
     z, y = (part.to(kernels.device) for part in batch(TREE, 9, 5, norm=0.5))
     c = torch.tensor(0.7, dtype=torch.float64, device=kernels.device, requires_grad=True)
     z.requires_grad_()
     options = "poincare_mean", 1.0, 4e-3, False, 1, -100, None, kernels.backend
+    pool = _steps.Pool(kernels.backend, TREE.num_classes, -100, "tangent", 1.0, 4e-3)
+    sums, *pooled = pool.forward(z.detach(), y)
     inputs, step = {
         "loss": ((z, c, y, None), loss_step(TREE, z.device, options, (1.0, -1.0, 0.1), gradient=True)[0]),
-        "pool": ((z, y), _steps.Pool(kernels.backend, TREE.num_classes, -100, "tangent", 1.0, 4e-3)),
+        "pool": ((z, y), pool),
+        "place": (
+            (sums.requires_grad_(), *pooled),
+            _steps.Place(kernels.backend, TREE.key, TREE.num_nodes, "l2", 1.0, 4e-3, True),
+        ),
         "convert": ((z,), _steps.Convert(kernels.backend, "tangent", "poincare", 1.0, 4e-3)),
         "distances": ((z, z.detach()[:4].requires_grad_()), _steps.Distances(kernels.backend, 1.0)),
     }[name]
