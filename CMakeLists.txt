@@ -1,5 +1,5 @@
 # Builds one Python module, _hypstructure_kernels. It links no libtorch, and includes CUDA if nvcc is found.
-cmake_minimum_required(VERSION 3.24)
+cmake_minimum_required(VERSION 3.18)
 project(hypstructure LANGUAGES NONE)
 
 include(CheckLanguage)

@@ -2,8 +2,10 @@
 
 import os
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pybind11
@@ -28,14 +30,19 @@ class CMakeBuild(build_ext):
             "HYP_CUDA_ARCHITECTURES": cuda_architectures(),
         }
         # An environment that was not activated still has its own cmake and ninja.
-        path = os.pathsep.join([os.environ.get("PATH", ""), str(Path(sys.executable).parent)])
-        configure = ["--fresh", "-G", "Ninja", "-S", Path(__file__).parent, "-B", self.build_temp]
-        configure += [f"-D{name}={value}" for name, value in options.items()]
-        for arguments in (configure, ["--build", self.build_temp]):
-            if subprocess.run(["cmake", *arguments], env={**os.environ, "PATH": path}).returncode:
-                raise SystemExit(
-                    "Building the kernels failed; see above. HYPSTRUCTURE_CUDA=0 leaves CUDA out."
-                )
+        folders = [os.environ.get("PATH", ""), Path(sys.executable).parent]
+        folders += [Path(os.environ["CUDA_HOME"], "bin")] if "CUDA_HOME" in os.environ else []
+        path = os.pathsep.join(map(str, folders))
+        if not (shutil.which("cmake", path=path) and shutil.which("ninja", path=path)):
+            raise SystemExit("Without build isolation, first run: pip install cmake ninja pybind11")
+        with tempfile.TemporaryDirectory() as build:  # a kept one would remember that nvcc was missing
+            configure = ["-G", "Ninja", "-S", Path(__file__).parent, "-B", build]
+            configure += [f"-D{name}={value}" for name, value in options.items()]
+            for arguments in (configure, ["--build", build]):
+                if subprocess.run(["cmake", *arguments], env={**os.environ, "PATH": path}).returncode:
+                    raise SystemExit(
+                        "The kernels did not build; see above. HYPSTRUCTURE_CUDA=0 leaves CUDA out."
+                    )
 
 
 setup(
