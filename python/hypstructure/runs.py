@@ -22,7 +22,7 @@ class Embedding(NamedTuple):
 
     features: Tensor  # [N, dim] float32, un-normalised
     labels: Tensor  # [N] int64, indices into `run.tree.classes`
-    logits: Tensor | None  # [N, C] float32; None if the run has no classifier (SupCon)
+    predictions: Tensor | None  # [N] int64, the classifier's; None if the run has none (SupCon)
 
 
 class Run:
@@ -56,11 +56,12 @@ class Run:
         """Embed a split of the run's own data, without augmentation."""
         rows = {"train": self._dataset.train, "test": self._dataset.test}[split]
         features = self._features(rows.inputs)
-        logits = None
+        predictions = None
         if self.config.loss == "ce":
-            with torch.no_grad():
-                logits = self.network.head(features.to(self._world.device)).cpu()
-        return Embedding(features, rows.labels, logits)
+            with torch.no_grad():  # in blocks: all logits of a large set would take gigabytes
+                blocks = (block.to(self._world.device) for block in features.split(4096))
+                predictions = torch.cat([self.network.head(block).argmax(1) for block in blocks]).cpu()
+        return Embedding(features, rows.labels, predictions)
 
     def embed_ood(self, data: str | Path) -> Tensor:
         """Features `[N, dim]` of a torchvision set by name, a folder of images, or an .npz with `x`."""

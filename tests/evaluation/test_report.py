@@ -55,10 +55,10 @@ def folder(tmp_path_factory, clusters):
 
 def test_metrics_are_strict_json_with_the_runs_own_figures(folder):
     run, metrics = Run.open(folder / "hyp-0"), read_metrics(folder / "hyp-0")
-    z, y, logits = run.embed("test")
+    z, y, predicted = run.embed("test")
     assert metrics["version"] == 1
-    assert metrics["fine_accuracy"] == pytest.approx((logits.argmax(1) == y).double().mean().item())
-    assert metrics["coarse_accuracy"] == pytest.approx((logits.argmax(1) % 3 == y % 3).double().mean().item())
+    assert metrics["fine_accuracy"] == pytest.approx((predicted == y).double().mean().item())
+    assert metrics["coarse_accuracy"] == pytest.approx((predicted % 3 == y % 3).double().mean().item())
     assert metrics["cpcc"] == pytest.approx(hyp_cpcc(z, y, run.tree).item())
     assert metrics["cpcc_leaves"] == pytest.approx(hyp_cpcc(z, y, run.tree, leaf_only=True).item())
     assert 0 < metrics["delta_rel"] < 1

@@ -40,8 +40,8 @@ def test_any_timm_model_gives_the_dimension_asked_for(image_config, model):
 @pytest.mark.parametrize("preload_size", [16, 0])
 def test_images_are_learned_and_embedded_as_in_training(image_config, photos, preload_size):
     run = Run.open(train(image_config(epochs=15, lr=0.05, preload_size=preload_size)).path)
-    features, labels, logits = run.embed("test")
-    assert (logits.argmax(dim=1) == labels).double().mean() == run.history[-1]["test_accuracy"] == 1
+    features, labels, predictions = run.embed("test")
+    assert (predictions == labels).double().mean() == run.history[-1]["test_accuracy"] == 1
     assert torch.equal(run.embed_ood(photos / "test"), features)
 
 
@@ -91,8 +91,8 @@ def test_ood_sets_must_be_of_the_runs_kind(feature_config, arrays, photos, tmp_p
     run = train(feature_config(loss="supcon"))
     np.savez(tmp_path / "same.npz", x=arrays["test_x"])
     np.savez(tmp_path / "narrow.npz", x=arrays["test_x"][:, :5])
-    features, _, logits = run.embed("test")
-    assert logits is None
+    features, _, predictions = run.embed("test")
+    assert predictions is None
     assert torch.equal(run.embed_ood(tmp_path / "same.npz"), features)
     for data, message in [
         ("narrow.npz", "5 columns"),

@@ -52,7 +52,7 @@ def evaluate(run: Run, ood: Mapping[str, str], *, neighbours: int | None, with_d
             test.features,
             test.labels,
             tree,
-            predictions=None if test.logits is None else test.logits.argmax(dim=1),
+            predictions=test.predictions,
             ood=outside,
             ood_neighbours=neighbours or _papers_neighbours(tree),
         ),
