@@ -20,7 +20,7 @@ from triton.backends.compiler import GPUTarget
 
 from hypstructure_ext import LabelTree
 from hypstructure_ext.backends import triton as backend
-from hypstructure_ext.backends.interface import Labels, Lift, Objective, Remap
+from hypstructure_ext.backends.interface import Labels, Lift, Objective, Placing, Remap
 from hypstructure_ext.backends.triton.probe import probe_kernel
 
 
@@ -37,6 +37,14 @@ def loss(batch, tree, dim, dtype, metric="poincare_mean", soft=False, c=1.0):
     backend.unpool(z, labels, lift, pooled.slots, dsums, value, isinstance(c, torch.Tensor))
 
 
+def prototypes(batch, dim, dtype):
+    tree = LabelTree.builtin("cifar100")
+    z, y = torch.zeros(batch, dim, dtype=dtype), torch.zeros(batch, dtype=torch.int64)
+    pooled = backend.pool(z, Labels(y, tree.num_classes, -100), Lift("tangent", 1.0, 4e-3), False)
+    inputs = pooled, tree.tables(z.device), Placing("poincare_mean", 1.0, 4e-3)
+    backend.prototypes_backward(*inputs, backend.prototypes(*inputs, dtype)[0])
+
+
 def geometry(batch, dim, dtype):
     x, y = torch.zeros(batch, dim, dtype=dtype), torch.zeros(batch + 1, dim, dtype=dtype)
     backend.remap(x, Remap("tangent", "poincare", 1.0, 4e-3))
@@ -46,10 +54,11 @@ def geometry(batch, dim, dtype):
 
 CASES = {
     "small": lambda batch: loss(batch, "cifar100", 512, torch.float32),
-    "large": lambda batch: loss(batch, "imagenet1k", 2048, torch.bfloat16, soft=True),
+    "large": lambda batch: loss(batch, "imagenet1k", 2048, torch.bfloat16),
     "float64": lambda batch: loss(
-        batch, "inat2021", 33, torch.float64, "poincare_exp", c=torch.ones((), dtype=torch.float64)
+        batch, "inat2021", 33, torch.float64, "poincare_exp", soft=True, c=torch.ones((), dtype=torch.float64)
     ),
+    "prototypes": lambda batch: prototypes(batch, 512, torch.float32),
     "geometry": lambda batch: geometry(batch, 512, torch.float32),
     "probe": lambda _: probe_kernel[(1,)](torch.zeros(2, 16, 16, dtype=torch.float64)),
 }
@@ -92,14 +101,18 @@ def main(capability, *cases):
         launches.clear()
         CASES[case](512)
         first = list(launches)
+        launches.clear()
+        CASES[case](512)
+        step = list(launches)
         for batch in (1, 2, 16, 17, 99, 100, 1000, 4096, 5001):
             CASES[case](batch)
         report[case] = {
-            "launches": [kernel.name for kernel in first],
+            "launches": [kernel.name for kernel in step],
             "recompiled": sorted({kernel.name for kernel in launches if kernel not in first}),
             "kernels": [
                 {
                     "name": kernel.name,
+                    "in_step": kernel in step,
                     "ttir": kernel.asm["ttir"],
                     "ptx": kernel.asm["ptx"],
                     **resources(kernel),

@@ -66,11 +66,13 @@ def test_no_product_is_tf32(kernels):
     assert [kernel["name"] for kernel in kernels if re.search(r"mma\S*tf32", kernel["ptx"])] == []
 
 
-def test_the_large_products_are_float32(cases):
-    products = re.findall(
-        r"tt\.dot .* -> tensor<\S*x(f\d+)>", "".join(k["ttir"] for k in cases["large"]["kernels"])
-    )
-    assert products == ["f32", "f32"]
+def test_large_products_are_float32_and_first_use_also_compiles_float64(cases):
+    def products(in_step):
+        ttir = "".join(kernel["ttir"] for kernel in cases["large"]["kernels"] if kernel["in_step"] == in_step)
+        return re.findall(r"tt\.dot .* -> tensor<\S*x(f\d+)>", ttir)
+
+    assert products(in_step=True) == ["f32", "f32"]
+    assert products(in_step=False) == ["f64", "f64"]
 
 
 def test_no_number_is_rounded_to_float32(kernels):
@@ -85,6 +87,10 @@ def test_no_float_is_added_atomically(kernels):
     }
     assert atomics
     assert not any("f" in kind for kind in atomics)
+
+
+def test_no_load_takes_the_cache_that_a_hand_over_does_not_refresh(kernels):
+    assert [kernel["name"] for kernel in kernels if re.search(r"ld\.global\S*\.nc\b", kernel["ptx"])] == []
 
 
 def test_labels_are_asserted_on_the_device(kernels):
@@ -102,7 +108,7 @@ def test_no_batch_size_compiles_anything_new(cases):
 
 
 def test_launches_in_a_step(cases):
-    assert [len(cases[name]["launches"]) for name in ("small", "large")] == [10, 11]
+    assert [len(cases[name]["launches"]) for name in ("small", "large", "prototypes")] == [10, 11, 9]
 
 
 def test_triton_is_imported_only_when_used():

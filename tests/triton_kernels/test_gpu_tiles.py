@@ -7,7 +7,15 @@ import random
 import pytest
 import torch
 
-from hypstructure_ext import HypStructureLoss, LabelTree, expmap0, hyp_center, poincare_distances
+from hypstructure_ext import (
+    HypStructureLoss,
+    LabelTree,
+    expmap0,
+    hyp_center,
+    hyp_cpcc,
+    poincare_distances,
+    prototypes,
+)
 
 pytest.importorskip("triton")
 launch, panels, correlate = (
@@ -81,6 +89,7 @@ def loss_of(tree, y, **options):
 )
 def test_loss(monkeypatch, sanitizer, nodes, small_tree, panel_bytes, dtype):
     monkeypatch.setattr(correlate, "SMALL_TREE", small_tree)
+    monkeypatch.setattr(correlate, "MOST_IN_FLOAT64", 0)
     monkeypatch.setattr(panels, "PANEL_BYTES", panel_bytes)
     tree = ragged_tree(nodes)
     y = torch.randperm(tree.num_classes, generator=torch.Generator().manual_seed(0))[2:]
@@ -90,6 +99,54 @@ def test_loss(monkeypatch, sanitizer, nodes, small_tree, panel_bytes, dtype):
     assert_matches_reference(loss_of(tree, y), z, tolerance=2e-5 if dtype == torch.float32 else 1e-9)
     assert sanitizer.faults == set()
     assert ("gap_table_kernel" in sanitizer.kernels) == (small_tree == 0)
+
+
+def test_a_small_batch_of_a_large_tree_takes_float64_products(monkeypatch, sanitizer):
+    """Near a stationary point, which float32 products miss."""
+    monkeypatch.setattr(correlate, "SMALL_TREE", 0)
+    monkeypatch.setattr(correlate, "MOST_IN_FLOAT64", 10 * 10 * 19)
+    tree, y = LabelTree.from_paths([[str(k // 2), str(k)] for k in range(20)]), torch.arange(4)
+    corners = torch.eye(19)[:4] + 3 * torch.eye(19)[4 + y // 2]  # two distances, as in the tree
+    z = corners + 1e-5 * torch.randn(4, 19, generator=torch.Generator().manual_seed(0))
+
+    def cpcc(z, backend):
+        return hyp_cpcc(z, y, tree, metric="l2", leaf_only=True, backend=backend)
+
+    assert_matches_reference(cpcc, z)
+    assert sanitizer.faults == set()
+    monkeypatch.setattr(correlate, "MOST_IN_FLOAT64", 0)
+    with pytest.raises(AssertionError):
+        assert_matches_reference(cpcc, z)
+
+
+@pytest.mark.parametrize(("metric", "dtype"), [("poincare_mean", torch.float32), ("poincare", torch.float64)])
+def test_prototypes(sanitizer, metric, dtype):
+    tree = ragged_tree(70)
+    y = torch.randint(tree.num_classes, (20,), generator=torch.Generator().manual_seed(0))
+    z = clustered(20, 19, dtype)
+
+    def points(z, backend):
+        return prototypes(z, y, tree, metric=metric, c=0.5, backend=backend).points
+
+    assert_matches_reference(points, z, tolerance=1e-6 if dtype == torch.float32 else 1e-9)
+    assert "prototypes_kernel" in sanitizer.kernels
+
+    clean, z[0, 0] = points(z, "triton"), math.nan
+    above = prototypes(z[:1], y[:1], tree, backend="triton").counts > 0
+    spoilt = points(z, "triton")
+    assert spoilt[above].isnan().all()
+    assert torch.equal(spoilt[~above], clean[~above])
+    assert sanitizer.faults == set()
+
+
+def test_prototypes_of_no_rows(sanitizer):
+    z = torch.zeros(0, 3, requires_grad=True)
+    points, counts = prototypes(z, torch.arange(0), ragged_tree(12), backend="triton")
+    points.sum().backward()
+    assert not points.any()
+    assert not counts.any()
+    assert z.grad.shape == z.shape
+    assert sanitizer.faults == set()
 
 
 def test_unchanged_gpu_tiles(monkeypatch, sanitizer):
@@ -135,6 +192,7 @@ def test_geometry(monkeypatch, sanitizer, dtype):
 @pytest.mark.parametrize("scale", [1e-20, 1e30])
 def test_float32_tables_hold_any_mix_of_norms(monkeypatch, scale):
     monkeypatch.setattr(correlate, "SMALL_TREE", 0)
+    monkeypatch.setattr(correlate, "MOST_IN_FLOAT64", 0)
     tree = ragged_tree(30)
     z = clustered(tree.num_classes, 5)
     z[::2] *= 1e-20

@@ -7,6 +7,7 @@ from .correlate import correlate
 from .distances import distances, distances_backward
 from .pool import pool
 from .probe import obstacle
+from .prototypes import prototypes, prototypes_backward
 from .remap import remap, remap_backward
 from .unpool import unpool
 
@@ -16,6 +17,8 @@ __all__ = [
     "distances_backward",
     "obstacle",
     "pool",
+    "prototypes",
+    "prototypes_backward",
     "remap",
     "remap_backward",
     "unpool",

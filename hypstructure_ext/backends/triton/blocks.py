@@ -48,6 +48,17 @@ def row_norms(starts, live, DIM: tl.constexpr, COLUMNS: tl.constexpr):
 
 
 @triton.jit
+def row_alongs(gradients, starts, inverse_norm, live, DIM: tl.constexpr, COLUMNS: tl.constexpr):
+    """The part of each gradient that lies along its row."""
+    along = tl.full((starts.shape[0],), 0, tl.float64)
+    for first in range(0, DIM, COLUMNS):
+        columns = first + tl.arange(0, COLUMNS)
+        direction = load_rows(starts, live, columns, DIM) * inverse_norm
+        along += tl.sum(load_rows(gradients, live, columns, DIM) * direction, 1)
+    return along
+
+
+@triton.jit
 def queues(members, indices):
     """For each row, a queue of the indices of its members; and the length of the longest."""
     return tl.where(members, indices, NONE), tl.max(tl.sum(members.to(tl.int32), 1))

@@ -32,7 +32,7 @@ def _count_classes(counts, slots, node_classes, before, members, slot_nodes, nod
 
 
 @triton.jit
-def _rows_between(before, start, end, live):
+def rows_between(before, start, end, live):
     return tl.load(before + 2 * end, live, 0) - tl.load(before + 2 * start, live, 0)
 
 
@@ -73,7 +73,7 @@ def chains_kernel(
     node_classes,
     depths,
     zones,
-    before,  # scratch [N + 1, 2]
+    before,  # out [N + 1, 2]: the rows and the classes at earlier nodes
     chain_depths,  # scratch [N]
     members,  # out [K]: the slots in use, in depth-first order
     slot_nodes,  # out [K]: each slot's node, or −1
@@ -83,6 +83,7 @@ def chains_kernel(
     counters,  # out [COUNTERS]
     node_count: tl.int32,
     slot_count: tl.int32,
+    every_node: tl.int32,  # is a point of its own, even with no rows
     leaf_only: tl.int32,
     min_count: tl.int64,
     BLOCK: tl.constexpr,
@@ -99,13 +100,14 @@ def chains_kernel(
         nodes = first + tl.arange(0, BLOCK)
         live = nodes < node_count
         end, zone = tl.load(ends + nodes, live, 0), tl.load(zones + nodes, live, 0)
-        rows = _rows_between(before, nodes, end, live)
-        own_rows = _rows_between(before, nodes, nodes + 1, live)
+        rows = rows_between(before, nodes, end, live)
+        own_rows = rows_between(before, nodes, nodes + 1, live)
         in_pairs = (rows > 0) & (rows >= min_count) & ((own_rows > 0) | (leaf_only == 0))
         may_follow = in_pairs & (nodes > 0) & (leaf_only == 0)
         parent = tl.load(parents + nodes, may_follow, 0)
-        same_rows = rows == _rows_between(before, parent, tl.load(ends + parent), may_follow)
-        top = (nodes == 0) | in_pairs & ~(may_follow & same_rows & (zone == tl.load(zones + parent)))
+        same_rows = rows == rows_between(before, parent, tl.load(ends + parent), may_follow)
+        follows = may_follow & same_rows & (zone == tl.load(zones + parent))
+        top = (nodes == 0) | live & (every_node != 0) | in_pairs & ~follows
 
         rank = paired + tl.cumsum(in_pairs.to(tl.int32), 0) - in_pairs.to(tl.int32)
         point = points + tl.cumsum(top.to(tl.int32), 0) - 1

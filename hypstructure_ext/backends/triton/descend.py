@@ -1,11 +1,19 @@
 """The gradient by each class's sum: that of every point above it, taken back from prototype to sum."""
 
+import triton
 import triton.language as tl
 
 from . import records as at
 from .blocks import load_rows, store_rows
-from .formulas import pull_back
+from .formulas import gain_of, pull_back
 from .launch import kernel
+
+
+@triton.jit
+def store_slopes(own, live, mean, radius, slope, per_sum):
+    """What `descend_kernel` needs of points whose size is radius·per_sum·t."""
+    tl.store(own + at.GAIN, gain_of(mean, radius, slope) * per_sum, live)
+    tl.store(own + at.SLOPE, slope * per_sum, live)
 
 
 @kernel
@@ -15,7 +23,7 @@ def descend_kernel(
     dpoints,  # [P, DIM]
     alongs,  # [P, PARTS]
     counters,
-    fit,  # [FIT]
+    fit,  # [FIT]; or None where there is no loss
     parents,  # [N]
     node_points,  # [N]
     slot_nodes,  # [K]
@@ -32,14 +40,16 @@ def descend_kernel(
     live = slot < slot_count
     node = tl.load(slot_nodes + slot, live, -1)
 
-    # The centre term only draws the root's mean inwards.
-    inwards = tl.load(fit + at.BY_ROOT_MEAN) / tl.load(facts + at.TIME)
-    root = tl.load(rows + columns, columns < DIM, 0.0) * tl.load(facts + at.INVERSE_NORM)
-    dspace = tl.where(node[:, None] >= 0, inwards * root[None, :], 0.0)
-    dtime = tl.where(node >= 0, -inwards * tl.load(facts + at.MEAN), 0.0)
+    if fit is None:
+        dspace, dtime = tl.full((ROWS, COLUMNS), 0, tl.float64), tl.full((ROWS,), 0, tl.float64)
+    else:  # the centre term only draws the root's mean inwards
+        inwards = tl.load(fit + at.BY_ROOT_MEAN) / tl.load(facts + at.TIME)
+        root = tl.load(rows + columns, columns < DIM, 0.0) * tl.load(facts + at.INVERSE_NORM)
+        dspace = tl.where(node[:, None] >= 0, inwards * root[None, :], 0.0)
+        dtime = tl.where(node >= 0, -inwards * tl.load(facts + at.MEAN), 0.0)
+        node = tl.where(tl.load(counters + at.MOVING_POINTS) > 0, node, -1)
 
     parts = tl.arange(0, PADDED_PARTS)
-    node = tl.where(tl.load(counters + at.MOVING_POINTS) > 0, node, -1)
     while tl.max(node) >= 0:
         point = tl.load(node_points + node, node >= 0, -1).to(tl.int64)
         node = tl.load(parents + node, node >= 0, -1)

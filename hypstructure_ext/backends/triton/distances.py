@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from . import records as at
 from .ball_points import ball_points_kernel
 from .distance_weights import distance_weights_kernel
 from .launch import ceil_div, launch, row_tile
@@ -10,14 +11,17 @@ from .panels import Panel, Points, Product, fill_gaps
 
 
 def _points(x: Tensor, y: Tensor, c: float, product: Product) -> tuple[Points, Points]:
-    dim = x.shape[1]
+    dim, y = x.shape[1], y.contiguous()
     rows, columns, _ = row_tile(dim)
-    sides = Points.around(x.contiguous(), product), Points.around(y.contiguous(), product)
-    for side in sides:
-        count = side.rows.shape[0]
-        arguments = *side, count, sides[1].rows, y.shape[0], c, dim, rows, columns
+
+    def points(side: Tensor) -> Points:
+        count = side.shape[0]
+        found = Points.around(side, side.new_empty(count, at.FACTS.value, dtype=torch.float64), product)
+        arguments = *found, count, y, y.shape[0], c, dim, rows, columns
         launch(ball_points_kernel, (ceil_div(count, rows),), *arguments)
-    return sides
+        return found
+
+    return points(x.contiguous()), points(y)
 
 
 def distances(x: Tensor, y: Tensor, c: float) -> tuple[Tensor, Tensor]:

@@ -43,10 +43,9 @@ class Points(NamedTuple):
     pitch: int  # N in whole tiles
 
     @classmethod
-    def around(cls, rows: Tensor, product: Product) -> "Points":
-        """Empty tables for these rows."""
-        count, dim = rows.shape
-        facts, pitch = rows.new_empty(count, at.FACTS.value, dtype=torch.float64), product.padded(count)
+    def around(cls, rows: Tensor, facts: Tensor, product: Product) -> "Points":
+        """With empty tables for the products."""
+        (count, dim), pitch = rows.shape, product.padded(rows.shape[0])
         rounded = rows.new_empty(count, dim, dtype=product.dtype)
         return cls(rows, facts, rounded, rounded.new_empty(dim, pitch), pitch)
 

@@ -1,61 +1,81 @@
-"""From sums to prototypes, in units of the largest radius and centred on the root's.
+"""Every node's prototype, and the gradient by the class sums. Here point p is node p."""
 
-A correlation ignores scale. So a flat metric is the Poincaré distance in a ball too large to bend it, and
-the kernels that follow know only one distance.
-"""
-
+import torch
 import triton.language as tl
+from torch import Tensor
 
+from ...tree.tables import TreeTables
+from ..interface import ClassSums, Placing
 from . import records as at
-from .blocks import load_rows
-from .formulas import EUCLIDEAN_RADIUS, gain_of, prototype_radius, reciprocal, room_at
-from .gaps import store_centred, store_point
-from .launch import kernel
+from .blocks import load_rows, row_alongs, store_rows
+from .chains import rows_between
+from .descend import store_slopes
+from .formulas import clip_length, gain_of, prototype_radius, reciprocal, root_curvature
+from .launch import ceil_div, kernel, launch, row_tile
+from .subtree_sums import SubtreeSums
 
 
 @kernel
 def prototypes_kernel(
-    rows,  # [P, DIM]
-    facts,  # [P, FACTS]; out the geometry's fields
-    rounded,  # out [P, DIM]
-    transposed,  # out [DIM, pitch]
-    pitch,
+    rows,  # [N, DIM]
+    facts,  # [N, FACTS]; out GAIN and SLOPE in the backward pass
+    links,  # [N, LINKS]
     counters,
+    before,  # [N + 1, 2]
+    points,  # [N, DIM]: out the prototypes, or in their gradient
+    counts,  # out [N]; or None in the backward pass
+    alongs,  # out [N]: ⟨gradient, direction⟩; or None in the forward pass
+    c: tl.float64,
     clip: tl.float64,
     METRIC: tl.constexpr,
     DIM: tl.constexpr,
     ROWS: tl.constexpr,
     COLUMNS: tl.constexpr,
 ):
-    first, count = tl.program_id(0).to(tl.int64) * ROWS, tl.load(counters + at.POINTS)
-    if first >= count:
-        return
+    node = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
+    live, own = node < tl.load(counters + at.POINTS), facts + node * at.FACTS
+    present = tl.load(own + at.NODES, live, 0.0) > 0
     largest = tl.load(counters + at.LARGEST_MEAN).to(tl.float64, bitcast=True)
-    unit = prototype_radius(largest, largest, clip, METRIC)[0]
-    inverse_unit = reciprocal(unit)
-    # A root that is in no pair may lie far outside the rest, and is then no use as their centre.
-    root = prototype_radius(tl.load(facts + at.MEAN), largest, clip, METRIC)[0] * inverse_unit
-    root_scale = tl.where(root <= 2, root * tl.load(facts + at.INVERSE_NORM), 0.0)
-
-    point = first + tl.arange(0, ROWS)
-    live, own = point < count, facts + point * at.FACTS
-    in_pairs = tl.load(own + at.NODES, live, 0.0) > 0
-    mean = tl.load(own + at.MEAN, in_pairs, 0.0)
+    mean = tl.load(own + at.MEAN, present, 0.0)
     radius, slope = prototype_radius(mean, largest, clip, METRIC)
-    size = radius * inverse_unit
-    scale = size * tl.load(own + at.INVERSE_NORM, live, 0.0)
-    per_sum = inverse_unit / tl.load(own + at.TIME, live, 1.0)
-    tl.store(own + at.GAIN, gain_of(mean, radius, slope) * per_sum, live)
-    tl.store(own + at.SLOPE, slope * per_sum, live)
+    per_sum = reciprocal(tl.load(own + at.TIME, present, 0.0)) / root_curvature(c, None)
+    sums, starts = rows + node * DIM, points + node * DIM
+    if alongs is None:
+        end = tl.load(links + node * at.LINKS + at.END, live, 0)
+        tl.store(counts + node, rows_between(before, node, end, live), live)
+        scale = (gain_of(mean, radius, slope) * per_sum)[:, None]
+        for first in range(0, DIM, COLUMNS):
+            columns = first + tl.arange(0, COLUMNS)
+            store_rows(starts, live, columns, scale * load_rows(sums, present, columns, DIM), DIM)
+    else:
+        store_slopes(own, present, mean, radius, slope, per_sum)
+        inverse_norm = tl.load(own + at.INVERSE_NORM, present, 0.0)[:, None]
+        tl.store(alongs + node, row_alongs(starts, sums, inverse_norm, present, DIM, COLUMNS), present)
 
-    centred = tl.full((ROWS,), 0, tl.float64)
-    for start in range(0, DIM, COLUMNS):
-        columns = start + tl.arange(0, COLUMNS)
-        centre = root_scale * tl.load(rows + columns, columns < DIM, 0.0)
-        x = scale[:, None] * load_rows(rows + point * DIM, live, columns, DIM)
-        centred += store_centred(rounded, transposed, pitch, point, live, columns, x - centre, DIM)
 
-    flat_unit = tl.full((), EUCLIDEAN_RADIUS, tl.float64)
-    curved = (unit > flat_unit) & (METRIC != "l2")
-    stretch = tl.where(curved, unit / room_at(radius), flat_unit)
-    store_point(own, live, scale, size, centred, stretch, tl.where(curved, stretch * unit * scale, 0.0))
+def _run(
+    sums: SubtreeSums, placing: Placing, points: Tensor, counts: Tensor | None, alongs: Tensor | None
+) -> None:
+    rows, columns, _ = row_tile(sums.dim)
+    launch(
+        prototypes_kernel,
+        (ceil_div(sums.nodes, rows),),
+        *(sums.rows, sums.facts, sums.links, sums.counters, sums.before, points, counts, alongs),
+        *(placing.c, clip_length(placing.eps), placing.metric, sums.dim, rows, columns),
+    )
+
+
+def prototypes(
+    pooled: ClassSums, tables: TreeTables, placing: Placing, dtype: torch.dtype
+) -> tuple[Tensor, Tensor]:
+    sums = SubtreeSums(pooled, tables)
+    points, counts = torch.empty_like(sums.rows, dtype=dtype), pooled.counts.new_empty(sums.nodes)
+    _run(sums, placing, points, counts, None)
+    return points, counts
+
+
+def prototypes_backward(pooled: ClassSums, tables: TreeTables, placing: Placing, upstream: Tensor) -> Tensor:
+    sums, upstream = SubtreeSums(pooled, tables), upstream.contiguous()
+    alongs = sums.rows.new_empty(sums.nodes, 1)
+    _run(sums, placing, upstream, None, alongs)
+    return sums.descend(upstream, alongs)

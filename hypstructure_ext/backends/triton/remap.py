@@ -4,7 +4,7 @@ import triton.language as tl
 from torch import Tensor
 
 from ..interface import Remap
-from .blocks import load_rows, row_norms, store_rows
+from .blocks import load_rows, row_alongs, row_norms, store_rows
 from .formulas import between, clip_length, gain_of, pull_back, reciprocal, root_curvature
 from .launch import ceil_div, kernel, launch, row_tile
 
@@ -33,11 +33,7 @@ def remap_kernel(
     gain = gain_of(length, image, slope)
     if upstream is not None:
         gradients, inverse_norm = upstream + rows * upstream_stride, reciprocal(norm)[:, None]
-        along = tl.full((ROWS,), 0, tl.float64)
-        for first in range(0, DIM, COLUMNS):
-            columns = first + tl.arange(0, COLUMNS)
-            direction = load_rows(starts, live, columns, DIM) * inverse_norm
-            along += tl.sum(load_rows(gradients, live, columns, DIM) * direction, 1)
+        along = row_alongs(gradients, starts, inverse_norm, live, DIM, COLUMNS)
     for first in range(0, DIM, COLUMNS):
         columns = first + tl.arange(0, COLUMNS)
         values = load_rows(starts, live, columns, DIM)

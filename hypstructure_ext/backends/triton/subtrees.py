@@ -49,5 +49,5 @@ def subtrees_kernel(
         tl.store(own + at.MEAN, mean, live)
         tl.store(own + at.INVERSE_NORM, reciprocal(norm), live)
         in_pairs = tl.load(own + at.NODES, live, 0.0) > 0
-        bits = tl.where(in_pairs, mean.to(tl.int64, bitcast=True), 0)
+        bits = tl.where(in_pairs & (mean > 0), mean.to(tl.int64, bitcast=True), 0)  # NaN is left out
         tl.atomic_max(counters + at.LARGEST_MEAN, tl.max(bits), sem="relaxed")
