@@ -38,16 +38,17 @@ struct Cloud {
   int64_t start(int64_t point) const { return block(point / kTile, 0) + point % kTile * kTile; }
   int points_in(int64_t tile) const { return least<int64_t>(kTile, count - tile * kTile); }
 
-  // Sixteen points at a time, which are transposed while they are in the first cache.
-  void pack() {
+  // Sixteen points at a time, which are transposed while they are in the first cache. Only gaps need that.
+  void pack(bool for_gaps = true) {
     stripes.sum(squares, [&](const Stripe& stripe, double* parts) {
       for (int64_t first = 0; first < count; first += kGrain) {
         for (int64_t i = first; i < first + kGrain; ++i) {
           pack_point(stripe, i, parts);
           const Real* column = by_column + block(first / kTile, stripe.first_slab) + first % kTile;
-          for (int64_t j = i - first; j < stripe.width; j += kGrain) claim_row(column + j * kTile, kGrain);
+          for (int64_t j = i - first; for_gaps && j < stripe.width; j += kGrain)
+            claim_row(column + j * kTile, kGrain);
         }
-        for (int64_t slab = stripe.first_slab; slab < stripe.end_slab; ++slab) {
+        for (int64_t slab = stripe.first_slab; for_gaps && slab < stripe.end_slab; ++slab) {
           const int64_t at = block(first / kTile, slab), within = first % kTile;
           transpose(by_point + at + within * kTile, kGrain, extent(dim, slab), by_column + at + within);
         }

@@ -12,7 +12,7 @@ struct TwoClouds {
   double* origin;
   Cloud<Real, Real> x, y;
 
-  TwoClouds(const Team& team, Scratch& scratch, const Matrix& a, const Matrix& b, double c)
+  TwoClouds(const Team& team, Scratch& scratch, const Matrix& a, const Matrix& b, double c, bool for_gaps)
       : origin(scratch.zeros<double>(a.cols)),
         x(team, scratch, a.rows, a.cols, origin),
         y(team, scratch, b.rows, b.cols, origin) {
@@ -28,18 +28,19 @@ struct TwoClouds {
         });
       }
     }
-    pack(team, x, a, sqrt(c));
-    pack(team, y, b, sqrt(c));
+    place(team, x, a, sqrt(c));
+    place(team, y, b, sqrt(c));
+    x.pack(for_gaps);
+    y.pack(for_gaps);
   }
 
-  static void pack(const Team& team, Cloud<Real, Real>& cloud, const Matrix& set, double scale) {
+  static void place(const Team& team, Cloud<Real, Real>& cloud, const Matrix& set, double scale) {
     team.each(set.rows, 60 + set.cols / 4, [&](int64_t i) {
       cloud.rows[i] = set.row<Real>(i);
       cloud.gain[i] = scale;
       cloud.size[i] = scale * norm(cloud.rows[i], set.cols);
       cloud.stretch[i] = 1 / room_at(cloud.size[i]);
     });
-    cloud.pack();
   }
 };
 
@@ -47,7 +48,7 @@ template <class Real>
 void distances_as(const Team& team, const Matrix& a, const Matrix& b, double c, const Matrix& out,
                   const Matrix& gaps) {
   Scratch scratch;
-  const TwoClouds<Real> both(team, scratch, a, b, c);
+  const TwoClouds<Real> both(team, scratch, a, b, c, true);
   const auto &x = both.x, &y = both.y;
   const double unit = 1 / sqrt(c);
   prefer_huge_pages(out.data, a.rows * b.rows * sizeof(Real));
@@ -75,7 +76,7 @@ template <class Real>
 void distances_backward_as(const Team& team, const Matrix& a, const Matrix& b, double c, const Matrix& gaps,
                            const Matrix& upstream, const Matrix& da, const Matrix& db) {
   Scratch scratch;
-  const TwoClouds<Real> both(team, scratch, a, b, c);
+  const TwoClouds<Real> both(team, scratch, a, b, c, false);
   const auto &x = both.x, &y = both.y;
   Pulls<Real, Real> on_x(scratch, x), on_y(scratch, y);
   for (Band<Real, Real> band(team, scratch, x, y); band.next(); band.pull(on_x, on_y)) {

@@ -89,4 +89,5 @@ def main(rank, store):
         ddp_gives_the_one_process_gradient(tree, "cpu", soft=False, compiled=True)
     messages_are_as_documented()
     the_rest_agrees_across_ranks()
+    dist.barrier()
     dist.destroy_process_group()
