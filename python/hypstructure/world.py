@@ -47,6 +47,7 @@ class World:
         dist.init_process_group("nccl" if own.on_gpu else "gloo")
         try:
             yield cls(own.device, own.dtype, dist.get_rank(), dist.get_world_size())
+            dist.barrier()  # without it gloo's thread may still be at work as Python exits, and abort
         finally:
             dist.destroy_process_group()
 
