@@ -110,10 +110,11 @@ struct RowMap {
 };
 
 // Gaps are squared Euclidean distances. One from a matrix product, n_i + n_j - 2 dot, has lost digits if
-// it is small beside the squared norms n, and is then redone by differences.
+// it is small beside the squared norms n, and is then redone by differences. So is any that might
+// be of coincident points, none of which lies beyond 1.
 template <class Real, class T>
 HYP_INLINE auto is_far(T gap, T norms) {
-  return gap > (sizeof(Real) == sizeof(float) ? norms / 16 + 1e-30 : norms * 1e-4 + 1e-280);
+  return gap > norms * (sizeof(Real) == sizeof(float) ? 1. / 16 : 1e-4) + 4 * kCoincident * kCoincident;
 }
 
 // A gap redone by differences, as it is stored: negated to mark it, and 0 if the points coincide.

@@ -142,3 +142,11 @@ def test_a_bad_label_is_an_error(kernels, tree, bad):
     )
     with pytest.raises(error, match=message):
         ours(kernels, z, y, tree)
+
+
+@both_paths
+def test_classes_that_coincide_with_the_root_up_to_rounding(kernels, tree):
+    """Centred on the root they are rounding noise, which is not small beside its own norm."""
+    middle, step = batch(tree, 2, 5, dtype=torch.float64)[0]
+    z = torch.stack([middle] * 11 + [middle + step, middle - step])
+    assert_matches(kernels, z, torch.tensor([0] + [1] * 3 + [2] * 7 + [3, 4]), tree, metric="l2")
