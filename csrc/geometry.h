@@ -2,6 +2,7 @@
 // Templates on T take a double or, on the CPU, a vector of doubles.
 #pragma once
 
+#include <float.h>
 #include <math.h>
 
 #include "params.h"
@@ -21,14 +22,14 @@ HYP_INLINE double norm_from(Squares squares) {
 }
 
 // The factor that makes a vector of this norm a unit vector. A zero vector has no direction.
-HYP_INLINE double inverse_norm(double norm) { return norm < 1e-308 ? 0 : 1 / norm; }
+HYP_INLINE double inverse_norm(double norm) { return norm < DBL_MIN ? 0 : 1 / norm; }
 
 // Every change of model keeps a row's direction. This is the new length and its derivative by the old.
 struct Radial {
   double length, slope;
 
   HYP_INLINE double gain(double old_length) const {
-    return old_length < 1e-308 ? slope : length / old_length;
+    return old_length < DBL_MIN ? slope : length / old_length;
   }
 };
 

@@ -127,7 +127,7 @@ struct Frame {
   HYP_INLINE Frame(Metric metric, const Clip& clip, double largest_mean)
       : metric(metric), clip(clip), largest_mean(largest_mean) {
     const double largest = radius(metric, largest_mean).length;
-    unit = largest < 1e-308 ? 1 : largest;
+    unit = largest < DBL_MIN ? 1 : largest;
     curved = metric != Metric::kL2 && unit > kEuclideanRadius;
   }
 

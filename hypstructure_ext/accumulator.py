@@ -68,8 +68,11 @@ class CPCCAccumulator:
                 zeros = torch.zeros(len(counts), sums.shape[1], dtype=sums.dtype, device=z.device)
                 every_class = torch.arange(len(counts), dtype=slots.dtype, device=z.device)
                 total = self._total = ClassSums(zeros, torch.zeros_like(counts), every_class)
-        classes = total.slots if pool.dense else counts.nonzero()[:, 0]
-        total.sums.index_add_(0, classes, sums[: len(classes)])
+        if len(sums) == len(counts):
+            total.sums.add_(sums)
+        else:
+            (classes,) = counts.nonzero(as_tuple=True)
+            total.sums.index_add_(0, classes, sums[: len(classes)])
         total.counts.add_(counts)
         self._dtype = result_dtype(z)
 

@@ -37,8 +37,8 @@ def kernels(request, monkeypatch):
     backend, _, build = request.param.partition("-")
     if build:
         monkeypatch.setattr(backends.get("cpu"), "kernels", dict(native.compiled.cpu_kernels())[build])
-    if backend == "triton":
-        pytest.importorskip("triton")
+    if backend == "triton" and (status := backends.backend_report()["triton"]).startswith("unavailable"):
+        pytest.skip(status)
     return Kernels(backend, "cuda" if GPU and backend != "cpu" else "cpu")
 
 

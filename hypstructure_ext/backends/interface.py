@@ -42,7 +42,7 @@ class ClassSums(NamedTuple):
     sums: Tensor  # [K, 1 + D] float64, time first; rows that no class uses are zero
     counts: Tensor  # [C] int64: rows of z in each class
     slots: (
-        Tensor  # [C] int32: each class's row of `sums`; unless dense, those with rows, packed in label order
+        Tensor  # [C] int32: each class's row of `sums`: its label if K = C, else its rank among those present
     )
 
 

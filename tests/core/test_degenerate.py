@@ -150,3 +150,15 @@ def test_classes_that_coincide_with_the_root_up_to_rounding(kernels, tree):
     middle, step = batch(tree, 2, 5, dtype=torch.float64)[0]
     z = torch.stack([middle] * 11 + [middle + step, middle - step])
     assert_matches(kernels, z, torch.tensor([0] + [1] * 3 + [2] * 7 + [3, 4]), tree, metric="l2")
+
+
+@pytest.mark.only("cpu")
+def test_zero_rows_while_denormals_are_flushed(kernels):
+    """Loading any library built with -ffast-math turns that on."""
+    z, y = batch(SMALL, 30, 6, norm=1.0)
+    z[y == y[0]] = 0
+    torch.set_flush_denormal(True)
+    try:
+        assert_matches(kernels, z, y, SMALL)
+    finally:
+        torch.set_flush_denormal(False)

@@ -8,7 +8,14 @@ import torch
 import torch.distributed as dist
 
 import oracle
-from hypstructure_ext import CPCCAccumulator, HypStructureLoss, LabelTree, hyp_center, hyp_cpcc
+from hypstructure_ext import (
+    CPCCAccumulator,
+    HypStructureLoss,
+    LabelTree,
+    backend_report,
+    hyp_center,
+    hyp_cpcc,
+)
 from oracle import assert_near, batch, mixup, random_tree
 
 SMALL = random_tree(0)
@@ -83,7 +90,7 @@ def main(rank, store):
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{store}", timedelta(minutes=5), len(SHARES), rank)
     for tree in (SMALL, LARGE):
-        for backend in ("cpu", "torch", *["triton"] * (not torch.cuda.is_available())):
+        for backend in ("cpu", "torch", *["triton"] * (backend_report()["triton"] == "works on cpu")):
             ddp_gives_the_one_process_gradient(tree, backend, soft=False)
         ddp_gives_the_one_process_gradient(tree, "cpu", soft=True)
         ddp_gives_the_one_process_gradient(tree, "cpu", soft=False, compiled=True)

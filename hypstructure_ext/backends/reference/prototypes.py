@@ -19,7 +19,7 @@ class Prototypes:
         elif metric == "poincare_exp":
             self.radius = between("tangent", "poincare", self.mean, eps)
         elif metric == "poincare":
-            on_sphere = self.mean > FLAT * self.mean.max()
+            on_sphere = self.mean > FLAT * self.mean.nan_to_num(0.0).max()
             self.radius = Radial(SPHERE * on_sphere.double(), torch.zeros_like(self.mean))
         else:
             self.radius = Radial(self.mean, torch.ones_like(self.mean))
