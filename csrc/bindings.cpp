@@ -59,7 +59,12 @@ T from_python(py::handle value, std::index_sequence<I...>) {
 
 template <class T>
 T from_python(py::handle value) {
-  return from_python<T>(value, std::make_index_sequence<kFields<T>>{});
+  const T result = from_python<T>(value, std::make_index_sequence<kFields<T>>{});
+  bool lacks_memory = false;
+  if constexpr (std::is_same_v<T, Matrix>) lacks_memory = !result.data && result.rows > 0;
+  if constexpr (std::is_same_v<T, Scalar>) lacks_memory = !result.data;
+  if (lacks_memory) throw py::type_error("the kernels take plain tensors; this one has no memory of its own");
+  return result;
 }
 
 template <class>

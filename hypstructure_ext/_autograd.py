@@ -20,12 +20,14 @@ def choose_backend(name: str | None, device: torch.device, tree: str = "") -> st
 
 def run(step: Any, *inputs: Tensor | None) -> tuple[Tensor, ...]:
     """The step's outputs. Only the first is differentiable."""
-    if torch.compiler.is_compiling():
+    compiling = torch.compiler.is_compiling()
+    if not compiling and torch._C._are_functorch_transforms_active():
+        return _Transformable.apply(step, *inputs)
+    # Whatever watches torch's dispatcher, as tracers and fake tensors do, would not see a raw kernel call.
+    if compiling or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing():
         from ._ops import call
 
         return call(step, inputs)
-    if torch._C._are_functorch_transforms_active():
-        return _Transformable.apply(step, *inputs)
     if wants_gradient(*inputs) or torch.autograd.forward_ad._current_level >= 0:
         extras: list[Tensor] = []
         return _Eager.apply((step, extras), *inputs), *extras

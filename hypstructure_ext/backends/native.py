@@ -45,9 +45,9 @@ def _labels(labels: Labels) -> tuple[int, ...]:
 
 
 def _space(source: str, c: float | Tensor, eps: float) -> tuple[float, ...]:
-    return (
-        (_MODELS[source], 1.0, c.data_ptr(), eps) if isinstance(c, Tensor) else (_MODELS[source], c, 0, eps)
-    )
+    if isinstance(c, float):
+        return _MODELS[source], c, 0, eps
+    return _MODELS[source], 1.0, c.data_ptr(), eps
 
 
 def _sums(sums: Tensor, counts: Tensor | None, slots: Tensor) -> tuple[int, ...]:
@@ -119,11 +119,8 @@ class Native:
     def prototypes(
         self, pooled: ClassSums, tables: TreeTables, placing: Placing, dtype: torch.dtype
     ) -> tuple[Tensor, Tensor]:
-        nodes = len(tables.ends)
-        points, counts = (
-            pooled.sums.new_empty((nodes, pooled.sums.shape[1] - 1), dtype=dtype),
-            pooled.counts.new_empty(nodes),
-        )
+        counts = pooled.counts.new_empty(len(tables.ends))
+        points = counts.new_empty((len(counts), pooled.sums.shape[1] - 1), dtype=dtype)
         self._prototypes(pooled, tables, placing, points, counts, None)
         return points, counts
 

@@ -2,6 +2,8 @@
 
 import pytest
 import torch
+from torch._subclasses import FakeTensorMode
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import hypstructure_ext as hyp
 import oracle
@@ -58,6 +60,14 @@ def test_every_public_op_under_inductor():
     )
     for ours, eager in zip(found, expected, strict=True):
         assert_near(ours, eager)
+
+
+def test_tracers_and_fake_tensors_see_the_op():
+    (z, y), (other_z, other_y) = batch(TREE, 30, 8), batch(TREE, 30, 8, seed=1)
+    traced = make_fx(lambda z, y: hyp.hyp_cpcc(z, y, TREE))(z, y)
+    assert traced(other_z, other_y) == hyp.hyp_cpcc(other_z, other_y, TREE)
+    with FakeTensorMode() as mode:
+        assert hyp.hyp_cpcc(mode.from_tensor(z), mode.from_tensor(y), TREE).shape == ()
 
 
 def test_weights_that_change_and_no_grad():
