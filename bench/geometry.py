@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 import geoopt
 import torch
-from timing import duration, hardware, median_times
 from torch import Tensor
-from workloads import checked_error, features
 
 import hypstructure_ext as hyp
+from timing import duration, hardware, median_times
+from workloads import checked_error, features
 
 BALL = geoopt.PoincareBall()
 

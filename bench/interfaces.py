@@ -7,18 +7,18 @@ import argparse
 import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import torch
-from timing import duration, hardware, median_times, peak_bytes
-from workloads import checked_error, features, gradient_step, mixup, shape_of
 
 import hypstructure_ext as hyp
+from timing import duration, hardware, median_times, megabytes, peak_bytes
+from workloads import checked_error, features, gradient_step, mixup, shape_of
 
 START_UP = """
 import time, torch, numpy
-z, y = torch.randn(512, 512, device="{device}", requires_grad=True), torch.arange(512, device="{device}") % 100
+z = torch.randn(512, 512, device="{device}", requires_grad=True)
+y = torch.arange(512, device="{device}") % 100
 z.sum().backward()
 marks = [time.perf_counter()]
 import hypstructure_ext as hyp
@@ -64,15 +64,12 @@ def huge_tree(device: str) -> None:
     def build_and_step() -> None:
         tree = hyp.LabelTree.from_paths([(f"{k // 270}", f"{k // 9}", f"{k}") for k in range(classes)])
         start = time.perf_counter()
-        finite = gradient_step(hyp.hyp_cpcc, z, y, tree)().isfinite().all().item()
-        print(
-            f"{tree.num_nodes:,} nodes, every class in the batch, D = 64: {duration(time.perf_counter() - start)}, {finite=}"
-        )
+        if not gradient_step(hyp.hyp_cpcc, z, y, tree)().isfinite().all():
+            raise SystemExit("the large tree's gradient is not finite")
+        print(f"{tree.num_nodes:,} nodes, all in the batch, D = 64: {duration(time.perf_counter() - start)}")
 
-    with ThreadPoolExecutor(1) as fresh:  # so that the scratch memory which a thread keeps counts too
-        print(
-            f"  peak memory, building the tree included: {(fresh.submit(peak_bytes, build_and_step, device).result() or 0) / 1e6:.0f} MB"
-        )
+    peak = peak_bytes(build_and_step, device)
+    print(f"  peak memory, building the tree included: {megabytes(peak)}")
 
 
 def main() -> None:

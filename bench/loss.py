@@ -6,16 +6,15 @@ python bench/loss.py [WORKLOAD | TREE:BATCH:DIM ...] [--device cuda] [--plot spe
 import argparse
 import json
 import os
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
 import torch
-from rivals import PerNodeLoop, Vectorised
-from timing import duration, hardware, median_times, peak_bytes
-from workloads import WORKLOADS, checked_error, features, gradient_step, shape_of
 
 from hypstructure_ext import LabelTree, backend_report, hyp_cpcc
+from rivals import PerNodeLoop, Vectorised
+from timing import duration, hardware, median_times, megabytes, peak_bytes
+from workloads import WORKLOADS, checked_error, features, gradient_step, shape_of
 
 OURS = ("cuda", "triton", "cpu", "torch")
 MOST_LOOPED, MOST_COMPILED = 400, 4096  # nodes; past them those rivals take minutes or gigabytes
@@ -51,10 +50,7 @@ def measure(name: str, args: argparse.Namespace) -> list[dict]:
         m: checked_error(f"{name}, {m}", step(), exact, 2e-5 if m in OURS else 0.2)
         for m, step in steps.items()
     }
-    memory = {}
-    for method, step in steps.items():
-        with ThreadPoolExecutor(1) as fresh:  # so that the scratch memory which a thread keeps counts too
-            memory[method] = fresh.submit(peak_bytes, step, device).result()
+    memory = {method: peak_bytes(step, device) for method, step in steps.items()}
     # The slow ones take their turns apart, so that the others get enough.
     slow = {method: steps.pop(method) for method in ("torch", "per-node loop") if method in steps}
     times = median_times(steps, args.seconds, device) | median_times(slow, 0, device)
@@ -89,12 +85,10 @@ def main() -> None:
 
     results = {"version": 1, "hardware": hardware(args.device), "rows": []}
     print(results["hardware"])
-    print(
-        f"{'workload':22}{'method':15}{'time':>11}{'vs best plain':>15}{'peak memory':>13}{'gradient error':>16}"
-    )
+    print(f"{'workload':22}{'method':15}{'time':>11}  vs best plain  peak memory  gradient error")
     for name in args.workloads:
         for row in measure(name, args):
-            memory = "" if row["bytes"] is None else f"{row['bytes'] / 1e6:,.1f} MB"
+            memory = megabytes(row["bytes"])
             cells = f"{duration(row['seconds']):>11}{row['speedup']:14.2f}x{memory:>13}{row['error']:16.0e}"
             print(f"{name:22}{row['method']:15}{cells}", flush=True)
             results["rows"].append(row)

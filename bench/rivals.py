@@ -31,7 +31,7 @@ def _node_table(tree: LabelTree) -> Tensor:
 
 
 class PerNodeLoop(nn.Module):
-    """Algorithm 1 as the paper's code runs it: a mask and a midpoint for each node, then a row of pairs for each."""
+    """Algorithm 1 as written: a mask and a midpoint for each node, then a row of pairs for each."""
 
     def __init__(self, tree: LabelTree) -> None:
         super().__init__()

@@ -9,11 +9,11 @@ import random
 import statistics
 
 import torch
+
+from hypstructure_ext import LabelTree, hyp_cpcc
 from rivals import Vectorised
 from timing import duration, hardware, median_times
 from workloads import checked_error, features, gradient_step, mixup
-
-from hypstructure_ext import LabelTree, hyp_cpcc
 
 CHOICES = {
     "tree": LabelTree.builtin_names(),

@@ -7,6 +7,7 @@ import re
 import statistics
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import torch
@@ -41,7 +42,7 @@ def median_times(
 
 
 def peak_bytes(step: Step, device: torch.device | str = "cpu") -> int | None:
-    """The most memory that a step adds to what is in use. On the CPU that is resident memory, on Linux only."""
+    """The most memory that a step adds. On the CPU that is resident memory, and is known on Linux only."""
     gc.collect()
     if torch.device(device).type == "cuda":
         torch.cuda.reset_peak_memory_stats()
@@ -57,7 +58,8 @@ def peak_bytes(step: Step, device: torch.device | str = "cpu") -> int | None:
     ctypes.CDLL(None).malloc_trim(0)  # memory that earlier steps freed must not hide this one's
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")
-    step()
+    with ThreadPoolExecutor(1) as fresh:  # so that the scratch memory which a thread keeps counts too
+        fresh.submit(step).result()
     return resident("VmHWM") - before
 
 
@@ -71,6 +73,10 @@ def hardware(device: torch.device | str = "cpu") -> dict[str, object]:
         "torch": torch.__version__,
         "python": platform.python_version(),
     }
+
+
+def megabytes(size: int | None) -> str:
+    return "unknown" if size is None else f"{size / 1e6:,.1f} MB"
 
 
 def duration(seconds: float) -> str:

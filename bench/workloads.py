@@ -30,7 +30,7 @@ def shape_of(name: str) -> tuple[str, int, int]:
 
 
 def features(tree: LabelTree, batch: int, dim: int, long_tail: bool = False) -> tuple[Tensor, Tensor]:
-    """Like a ResNet's: not negative, of norm near 13, and more alike the more ancestors their classes share."""
+    """Like a ResNet's: not negative, of norm near 13, and alike where their classes share ancestors."""
     rng = torch.Generator().manual_seed(0)
     frequencies = torch.arange(1.0, tree.num_classes + 1) ** (-1.0 if long_tail else 0.0)
     y = torch.multinomial(frequencies, batch, replacement=True, generator=rng)

@@ -79,7 +79,7 @@ def _backward(ctx: Any, upstream: Tensor | None, *_: None) -> tuple[Tensor | Non
 
 
 class _Eager(torch.autograd.Function):
-    """Has no `setup_context` and one output, as autograd spends microseconds on each. The rest go in a list."""
+    """No `setup_context` and one output, as each costs microseconds. The other outputs go in a list."""
 
     @staticmethod
     def forward(ctx: Any, call: tuple[Any, list[Tensor]], *inputs: Tensor | None) -> Tensor:
@@ -116,4 +116,6 @@ class _Gradient(torch.autograd.Function):
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
         """Nothing is kept."""
 
-    backward = staticmethod(refuse_second_derivative)
+    @staticmethod
+    def backward(ctx: Any, *upstream: Any) -> NoReturn:
+        refuse_second_derivative()

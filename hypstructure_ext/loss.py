@@ -122,16 +122,16 @@ def loss_step(
 def _checked_step(device: torch.device, backend: str | None, *fields: Any) -> Loss:
     step = Loss("", *fields)
     checks.check_choice("metric", step.metric, METRICS)
-    return Loss(
-        choose_backend(backend, device, step.tree),
-        *fields[:4],
-        checks.checked_number("c", step.c, 0),
-        checks.checked_number("eps", step.eps, 0, 1),
-        checks.checked_flag("leaf_only", step.leaf_only),
-        checks.checked_integer("min_count", step.min_count, 1),
-        checks.checked_integer("ignore_index", step.ignore_index),
-        *fields[9:],
-    )
+    checked = {
+        "backend": choose_backend(backend, device, step.tree),
+        "c": checks.checked_number("c", step.c, 0),
+        "eps": checks.checked_number("eps", step.eps, 0, 1),
+        "leaf_only": checks.checked_flag("leaf_only", step.leaf_only),
+        "min_count": checks.checked_integer("min_count", step.min_count, 1),
+        "ignore_index": checks.checked_integer("ignore_index", step.ignore_index),
+    }
+    values: list[Any] = [checked.get(name, value) for name, value in zip(Loss._fields, step, strict=True)]
+    return Loss(*values)
 
 
 _remembered_step = functools.lru_cache(typed=True)(_checked_step)

@@ -1,4 +1,5 @@
 // Class sums to the loss and its gradient: prototypes, all pairs of them, Pearson's r, and the way back.
+// A thread owns stripes of columns in the passes over points, and a task owns a tile in those over pairs.
 #pragma once
 
 #include "band.h"

@@ -13,7 +13,7 @@ _MODULES = {"cuda": ".native", "triton": ".triton", "cpu": ".native", "torch": "
 
 
 def lacks_float64(device: torch.device) -> bool:
-    """Whether work for this device is done on the CPU: float32 alone gets the gradient's third digit wrong."""
+    """Whether work for this device is done on the CPU: float32 alone loses the gradient's third digit."""
     kind = device.type
     return kind == "mps" or (kind == "xpu" and not torch.xpu.get_device_properties(device).has_fp64)
 

@@ -6,7 +6,7 @@ Arguments arrive validated and on one device. Matrices have unit column stride; 
 Results are new, contiguous tensors. Nothing here records a graph.
 """
 
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -95,12 +95,12 @@ class Backend(Protocol):
         upstream: Tensor,
         radial: bool,
     ) -> tuple[Tensor, Tensor | None]:
-        """dz, scaled by the 0-d `upstream` before it is rounded, and if asked each row's ⟨dz, z⟩ in float64."""
+        """dz, scaled by the 0-d `upstream` before it is rounded, and if asked each row's float64 ⟨dz, z⟩."""
 
     def prototypes(
         self, pooled: ClassSums, tables: TreeTables, placing: Placing, dtype: torch.dtype
     ) -> tuple[Tensor, Tensor]:
-        """Each node's prototype ([nodes, D] in `dtype`, float32 or float64; 0 if absent) and its rows (int64)."""
+        """Each node's prototype ([nodes, D], float32 or float64; 0 if absent) and its rows (int64)."""
 
     def prototypes_backward(
         self, pooled: ClassSums, tables: TreeTables, placing: Placing, upstream: Tensor
@@ -126,5 +126,6 @@ def most_slots(y: Tensor, num_classes: int, dense: bool) -> int:
     """How many classes a batch can hold, known without looking at its labels."""
     if dense or y.dim() == 2:
         return num_classes
-    rows = y.shape[0]
-    return min(rows, num_classes) if type(rows) is int else torch.sym_min(rows, num_classes)
+    rows: Any = y.shape[0]
+    smaller: Any = min if type(rows) is int else torch.sym_min  # which does not pin a dynamic batch size
+    return smaller(rows, num_classes)
