@@ -166,13 +166,21 @@ HYP_DEVICE void add_rows(double* out, int64_t dim, const List& list, Entry entry
   });
 }
 
-// out = Σ weight_of(i) * row_of(i) for begin <= i < end. Returns how many weights were not 0.
+// out = Σ weight_of(i) * row_of(i) for begin <= i < end, over rows [1 + dim]. Returns how many weights were
+// not 0. The first warp adds the times, which as one more column would cost a power-of-two width a second
+// round.
 template <class WeightOf, class RowOf>
 HYP_DEVICE int sum_rows(double* out, int64_t dim, int begin, int end, WeightOf weight_of, RowOf row_of) {
-  zero_row(out, dim);
-  return select(begin, end, weight_of, [&](const List& list) {
-    add_rows(out, dim, list, [&](int i, int64_t j) { return row_of(i)[j]; });
+  double time = 0;
+  zero_row(out + 1, dim);
+  const int count = select(begin, end, weight_of, [&](const List& list) {
+    for (int e = lane(); warp() == 0 && e < list.size; e += kWarp)
+      time += list.weight[e] * row_of(list.index[e])[0];
+    add_rows(out + 1, dim, list, [&](int i, int64_t j) { return row_of(i)[1 + j]; });
   });
+  if (warp() == 0) time = warp_sum(time);
+  if (threadIdx.x == 0) out[0] = time;
+  return count;
 }
 
 }  // namespace

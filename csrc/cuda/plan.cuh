@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(kWide, 1) plan_kernel(Plan plan) {
 __global__ void __launch_bounds__(kWide) segments_kernel(Plan plan) {
   const int first = blockIdx.x * kSegment;
   sum_rows(
-      plan.segments + blockIdx.x * plan.width(), plan.width(), first, first + kSegment,
+      plan.segments + blockIdx.x * plan.width(), plan.pooled.dim, first, first + kSegment,
       [&](int v) -> double { return plan.own_rows(v) > 0; }, [&](int v) { return plan.own_sum(v); });
 }
 
@@ -117,12 +117,12 @@ __global__ void __launch_bounds__(kWide, 2) sum_up_kernel(Plan plan) {
   const auto in_whole = [&](int u) { return whole_begin <= u && u < whole_end; };
   double* sum = plan.sums + p * plan.width();
   sum_rows(
-      sum, plan.width(), v, end,
+      sum, plan.pooled.dim, v, end,
       [&](int u) -> double { return in_whole(u) ? u % kSegment == 0 : plan.own_rows(u) > 0; },
       [&](int u) { return in_whole(u) ? plan.segments + u / kSegment * plan.width() : plan.own_sum(u); });
   const double norm = norm_from([&](double k) {
     double squares = 0;
-    for_columns(plan.width(), [&](int64_t j) { squares += j ? (k * sum[j]) * (k * sum[j]) : 0; });
+    for_columns(plan.pooled.dim, [&](int64_t j) { squares += (k * sum[1 + j]) * (k * sum[1 + j]); });
     return block_sum(squares);
   });
   if (threadIdx.x == 0) plan.shape[p] = {sum[0], norm};
@@ -142,7 +142,7 @@ __global__ void __launch_bounds__(kWide) descend_kernel(Plan plan, double* dsums
   const bool used = k < plan.tree.classes && plan.pooled.counts[k] > 0;
   const int v = used ? plan.tree.class_nodes[k] : 0;
   sum_rows(
-      dsums + blockIdx.x * plan.width(), plan.width(), 0, used ? least(plan.count.get(), v + 1) : 0,
+      dsums + blockIdx.x * plan.width(), plan.pooled.dim, 0, used ? least(plan.count.get(), v + 1) : 0,
       [&](int p) -> double { return plan.node[p] <= v && v < plan.tree.ends[plan.node[p]]; },
       [&](int p) { return plan.dsums + p * plan.width(); });
 }

@@ -107,7 +107,7 @@ __global__ void __launch_bounds__(kNarrow)
     mix_kernel(Labels labels, const double* floors, ClassSums dsums, ClassSums mixed) {
   const int row = blockIdx.x;
   const int classes = sum_rows(
-      mixed.row(row), 1 + dsums.dim, 0, labels.classes,
+      mixed.row(row), dsums.dim, 0, labels.classes,
       [&](int k) { return labels.weight(row, k) - floors[row]; },
       [&](int k) { return dsums.row(dsums.slots[k]); });
   if (threadIdx.x == 0) mixed.slots[row] = classes ? row : -1;
