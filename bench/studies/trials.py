@@ -37,8 +37,8 @@ def scores_of(run: Run, ood: Mapping[str, Path], true_tree: LabelTree | None = N
     if kept.exists():
         return json.loads(kept.read_text(encoding="utf-8"))
     tree = true_tree or run.tree
-    (known, known_labels, _), (z, y, logits) = run.embed("train"), run.embed("test")
-    predictions = measures.knn_votes(known, known_labels, z) if logits is None else logits.argmax(1)
+    (known, known_labels, _), (z, y, predicted) = run.embed("train"), run.embed("test")
+    predictions = measures.knn_votes(known, known_labels, z) if predicted is None else predicted
     accuracy = measures.accuracies(predictions, y, tree)
     scores = {
         "fine": 100 * accuracy["fine"],

@@ -222,6 +222,7 @@ def one_rank(rank, rendezvous):
             found = value_and_gradient(loss, z.detach()[own].requires_grad_(), y[own])
             assert_close(found, (value, 2 * gradient[own]), equal_nan=seed == 3)
             assert_close(loss.running_sums, alone.running_sums)
+    dist.barrier()  # gloo can abort at exit if a rank leaves first
     dist.destroy_process_group()
 
 
