@@ -116,7 +116,7 @@ __global__ void __launch_bounds__(kSmall ? kWide : kNarrow, kSmall ? 1 : 4)
 }
 
 template <class Real>
-__global__ void __launch_bounds__(kWide) conclude_kernel(Pairs<Real> pairs) {
+__global__ void __launch_bounds__(kWide, 1) conclude_kernel(Pairs<Real> pairs) {
   pairs.conclude();
 }
 

@@ -47,7 +47,7 @@ HYP_DEVICE int class_in(const ClassSums& pooled, int classes, int slot) {
 }
 
 // Counts a batch that has fewer rows than the tree has classes, and numbers the classes in it. One block.
-__global__ void __launch_bounds__(kWide) census_kernel(Labels labels, int rows, ClassSums out) {
+__global__ void __launch_bounds__(kWide, 1) census_kernel(Labels labels, int rows, ClassSums out) {
   for_columns(labels.classes, [&](int64_t k) { out.counts[k] = 0; });
   __syncthreads();
   for_columns(rows, [&](int64_t row) {

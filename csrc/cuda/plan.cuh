@@ -100,7 +100,7 @@ __global__ void __launch_bounds__(kWide, 1) plan_kernel(Plan plan) {
 }
 
 // A block owns a segment, and a thread some columns of its sum.
-__global__ void __launch_bounds__(kWide) segments_kernel(Plan plan) {
+__global__ void __launch_bounds__(kWide, 1) segments_kernel(Plan plan) {
   const int first = blockIdx.x * kSegment;
   sum_rows(
       plan.segments + blockIdx.x * plan.width(), plan.pooled.dim, first, first + kSegment,
@@ -109,7 +109,7 @@ __global__ void __launch_bounds__(kWide) segments_kernel(Plan plan) {
 
 // A block owns a point, and a thread some columns of its sum. A subtree is a range of nodes: whole segments
 // in the middle, single classes at the ends.
-__global__ void __launch_bounds__(kWide, 2) sum_up_kernel(Plan plan) {
+__global__ void __launch_bounds__(kWide, 1) sum_up_kernel(Plan plan) {
   const int p = blockIdx.x;
   if (p >= plan.count.get()) return;
   const int v = plan.count.on_device ? plan.node[p] : p, end = plan.tree.ends[v];
@@ -137,7 +137,7 @@ __global__ void __launch_bounds__(kWide, 2) sum_up_kernel(Plan plan) {
 }
 
 // A class's gradient is the total over the points at or above it. A block owns a row of dsums.
-__global__ void __launch_bounds__(kWide) descend_kernel(Plan plan, double* dsums) {
+__global__ void __launch_bounds__(kWide, 1) descend_kernel(Plan plan, double* dsums) {
   const int k = class_in(plan.pooled, plan.tree.classes, blockIdx.x);
   const bool used = k < plan.tree.classes && plan.pooled.counts[k] > 0;
   const int v = used ? plan.tree.class_nodes[k] : 0;

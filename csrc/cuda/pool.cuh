@@ -18,7 +18,7 @@ __global__ void __launch_bounds__(kNarrow) floors_kernel(Labels labels, int64_t 
 // Block (slot, chunk) sums one class's rows within one chunk of the batch, into row slot * chunks + chunk of
 // `partial`. For each few rows, a warp finds one's norm and lift, and then a thread adds its columns of all.
 template <class T>
-__global__ void __launch_bounds__(kWide, 2)
+__global__ void __launch_bounds__(kWide, 1)
     pool_kernel(Matrix z, Labels labels, const double* floors, RowMap map, ClassSums out, ClassSums partial) {
   __shared__ double times[kWide / kWarp];
   const bool dense = out.rows == labels.classes;

@@ -7,7 +7,7 @@ namespace hyp::cuda {
 namespace {
 
 template <class Real>
-__global__ void __launch_bounds__(kNarrow) prototypes_kernel(Plan plan, RowMap map, Matrix points) {
+__global__ void __launch_bounds__(kNarrow, 4) prototypes_kernel(Plan plan, RowMap map, Matrix points) {
   const int v = blockIdx.x;
   Real* row = points.row<Real>(v);
   if (!plan.is_paired(v)) {  // no class is under it, so its gradient is never read
