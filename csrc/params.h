@@ -114,7 +114,7 @@ void* allocate(const Context& context, size_t bytes);
 struct Kernels {
   // Returns how many rows of the sums it wrote, or -1 if it found a bad label.
   int (*pool)(const Context&, const Matrix& z, const Labels&, const Space&, bool dense, const ClassSums& out);
-  // terms [2]; dsums like the sums, or null.
+  // terms [2]; dsums like the sums, which it may be, or null.
   void (*correlate)(const Context&, const ClassSums&, const Tree&, const Space&, const Objective&,
                     const Scalar& loss, double* terms, double* dsums);
   // radial [B], or null.

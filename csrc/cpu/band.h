@@ -19,9 +19,10 @@ struct Pulls {
   double* near;        // [count, dim]: Σ w_ij (x_i - y_j) over near pairs, untouched unless `has_near`
   bool* has_near;
 
-  Pulls(Scratch& scratch, const Cloud<Source, Real>& cloud)
+  // Once no more gaps are to be found, the product takes the place of cloud.by_column, which is in the cache.
+  Pulls(Scratch& scratch, const Cloud<Source, Real>& cloud, bool gaps_found = true)
       : cloud(cloud),
-        product(scratch.take<Real>(cloud.tiles * cloud.slabs * kBlock)),
+        product(gaps_found ? cloud.by_column : scratch.take<Real>(cloud.tiles * cloud.slabs * kBlock)),
         weight(scratch.zeros<double>(cloud.tiles * kTile)),
         by_stretch(scratch.zeros<double>(cloud.tiles * kTile)),
         near(scratch.take<double>(cloud.count * cloud.dim)),
@@ -137,8 +138,10 @@ class Band {
             if (!symmetric_ || i != t) add_product<true>(i, t, slab, i == 0, on_y);
           });
     };
-    constexpr int kMostInCache = 8;  // tiles of points that are worth keeping with their stripe's thread
-    if (tiles <= kMostInCache && x_.stripes.count() >= least(team_.threads, 4)) {
+    // Keeping each stripe with its thread pays if the product is small, or if the stripes share it out
+    // evenly.
+    const int stripes = x_.stripes.count();
+    if (tiles <= 8 ? stripes >= least(team_.threads, 4) : x_.slabs >= 10 && stripes % team_.threads == 0) {
       x_.stripes.each([&](const Stripe& stripe) {
         for (int64_t i = stripe.first_slab * tiles; i < stripe.end_slab * tiles; ++i)
           add_products(i % tiles, i / tiles);

@@ -100,7 +100,7 @@ class Pairs {
 
   // The gradient of r by the points. Gaps are found again only if they did not all fit in one band.
   Pulls<double, Real> pulls(Scratch& scratch) {
-    Pulls<double, Real> pulls(scratch, cloud_);
+    Pulls<double, Real> pulls(scratch, cloud_, band_.holds_all());
     for (; band_.next(); band_.pull(pulls, pulls)) {
       band_.for_tiles(6, [&](const Block& tile, int64_t, Real* gaps) {
         if (!band_.holds_all()) tile.find_gaps(gaps);

@@ -3,7 +3,7 @@
     z, y ──pool──▶ class sums ──correlate──▶ loss, dsums ──unpool──▶ dz
 
 Arguments arrive validated and on one device. Matrices have unit column stride; all else is contiguous.
-Results are new, contiguous tensors. Nothing here records a graph.
+Results are contiguous tensors. Nothing here records a graph.
 """
 
 from typing import Any, NamedTuple, Protocol
@@ -83,7 +83,10 @@ class Backend(Protocol):
     def correlate(
         self, pooled: ClassSums, tables: TreeTables, objective: Objective, dtype: torch.dtype, gradient: bool
     ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """The loss (0-d, `dtype`), its terms ([2] float64: cpcc, center) and, if asked, ∂loss/∂sums."""
+        """The loss (0-d, `dtype`), its terms ([2] float64: cpcc, center) and, if asked, ∂loss/∂sums.
+
+        That gradient may be written over the sums.
+        """
 
     def unpool(
         self,

@@ -94,7 +94,7 @@ class Native:
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         sums = pooled.sums
         loss, terms = sums.new_empty((), dtype=dtype), sums.new_empty(2)
-        dsums = torch.empty_like(sums) if gradient else None
+        dsums = sums if gradient else None
         space = _space("tangent", objective.c, objective.eps)
         inputs = _sums(*pooled), _tree(tables), space, (METRICS.index(objective.metric), *objective[3:])
         self.kernels.correlate(*self.context(sums), *inputs, _scalar(loss), terms.data_ptr(), _address(dsums))
