@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 
 Step = Callable[[], object]
+M_ARENA_MAX = -8  # from glibc's malloc.h
 
 
 def median_times(
@@ -55,12 +56,16 @@ def peak_bytes(step: Step, device: torch.device | str = "cpu") -> int | None:
     def resident(field: str) -> int:
         return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
-    ctypes.CDLL(None).malloc_trim(0)  # memory that earlier steps freed must not hide this one's
+    # Memory that earlier steps and their threads have freed must not hide this one's.
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_ARENA_MAX, 1)
+    time.sleep(0.1)
+    libc.malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")
     with ThreadPoolExecutor(1) as fresh:  # so that the scratch memory which a thread keeps counts too
         fresh.submit(step).result()
-    return resident("VmHWM") - before
+    return max(0, resident("VmHWM") - before)
 
 
 def hardware(device: torch.device | str = "cpu") -> dict[str, object]:
