@@ -27,7 +27,7 @@ def draw(results: dict, path: Path) -> None:
             list(fastest), [1e3 * row["seconds"] for row in fastest.values()], 0.25, color=colour, label=label
         )
     axes.bar_label(
-        bars, [f"{row['speedup']:.1f}×" for row in fastest.values()], color=colour, padding=2, size=9
+        bars, [f"{row['speedup']:.1f}×" for row in fastest.values()], color=colour, padding=2, size=8
     )
     machine = results["hardware"]
     axes.set_title(

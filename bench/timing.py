@@ -13,7 +13,9 @@ from pathlib import Path
 import torch
 
 Step = Callable[[], object]
-M_ARENA_MAX = -8  # from glibc's malloc.h
+GLIBC = platform.libc_ver()[0] == "glibc"
+if GLIBC:  # one heap for all threads (M_ARENA_MAX): only that one can be emptied before memory is measured
+    ctypes.CDLL(None).mallopt(-8, 1)
 
 
 def median_times(
@@ -50,17 +52,15 @@ def peak_bytes(step: Step, device: torch.device | str = "cpu") -> int | None:
         before = torch.cuda.memory_allocated()
         step()
         return torch.cuda.max_memory_allocated() - before
-    if platform.libc_ver()[0] != "glibc":
+    if not GLIBC:
         return None
 
     def resident(field: str) -> int:
         return 1024 * int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0])
 
     # Memory that earlier steps and their threads have freed must not hide this one's.
-    libc = ctypes.CDLL(None)
-    libc.mallopt(M_ARENA_MAX, 1)
     time.sleep(0.1)
-    libc.malloc_trim(0)
+    ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")
     before = resident("VmRSS")
     with ThreadPoolExecutor(1) as fresh:  # so that the scratch memory which a thread keeps counts too
