@@ -5,7 +5,7 @@ project(hypstructure LANGUAGES NONE)
 include(CheckLanguage)
 check_language(CXX)
 if(NOT CMAKE_CXX_COMPILER)
-  message(FATAL_ERROR "hypstructure needs a C++17 compiler (GCC 9+ or Clang 10+), and none was found. Install one: "
+  message(FATAL_ERROR "hypstructure needs a C++17 compiler (GCC 9+ or Clang 14+), and none was found. Install one: "
                       "`apt install g++`, `dnf install gcc-c++`, `conda install cxx-compiler` or "
                       "`xcode-select --install`; or name yours in CXX.")
 endif()
