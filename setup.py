@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pybind11
-from setuptools import Extension, find_packages, setup
+from setuptools import Extension, find_namespace_packages, setup
 from setuptools.command.build_ext import build_ext
 
 
@@ -46,7 +46,7 @@ class CMakeBuild(build_ext):
 
 
 setup(
-    packages=find_packages(include=["hypstructure_ext*"]) + find_packages("python"),
+    packages=find_namespace_packages(include=["hypstructure_ext*"]) + find_namespace_packages("python"),
     package_dir={"hypstructure": "python/hypstructure"},
     package_data={
         "": ["py.typed", *(f"**/*.{kind}" for kind in ("txt", "json", "gz", "xz", "toml", "html", "css"))]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
@@ -43,6 +44,7 @@ def test_loop_examples(number, tmp_path, capsys, monkeypatch):
         output = subprocess.check_output([sys.executable, *launcher, "train.py"], text=True)
     else:
         torch.manual_seed(0)
+        np.random.seed(0)  # timm's Mixup draws from it
         exec(program, {"__name__": "example"})
         output = capsys.readouterr().out
     (cpcc,) = printed_cpccs(output)
