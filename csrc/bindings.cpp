@@ -1,5 +1,4 @@
-// The Python module. It passes pointers and sizes and does not link libtorch, so one build serves every
-// torch.
+// The Python module. It takes pointers and sizes and links no libtorch, so one build serves every torch.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 

@@ -33,8 +33,7 @@ struct Radial {
   }
 };
 
-// Where tangent vectors are clipped, so that tanh(radius) = 1 - eps, and that point's length on the
-// hyperboloid.
+// Where tangent vectors are clipped, tanh(radius) = 1 - eps, and that point's length on the hyperboloid.
 struct Clip {
   double radius, space;
 

@@ -190,8 +190,7 @@ HYP_INLINE SumGradient weighted(const Objective& objective, const SumGradient& o
   return {own.time + weight * of_r.time, weight * of_r.across, own.along + weight * of_r.along};
 }
 
-// Writes the loss and its two terms. A feature that is not finite has spoilt the root's sum, and makes them
-// NaN.
+// Writes the loss and its terms. A feature that is not finite has spoilt the root's sum, and makes them NaN.
 HYP_INLINE void write_loss(const Objective& objective, const SumShape& root, double cpcc, double center,
                            const Scalar& loss, double* terms) {
   const bool spoilt = root.time != 0 && !root.is_finite();

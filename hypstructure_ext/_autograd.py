@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from . import backends
-from ._steps import Place
+from ._steps import Loss, Place
 from .tree import tree_of
 
 
@@ -45,10 +45,8 @@ def remember(ctx: Any, step: Any, inputs: Any, extras: Any) -> None:
     ctx.step, ctx.inputs = step, len(inputs)
     if type(step) is Place:  # a step holds only the key, and this one's backward pass needs the tree
         ctx.tree = tree_of(step.tree)
-    if (
-        len(inputs) == 4
-    ):  # the running sums, which the backward pass does not read and which move on before it
-        inputs = *inputs[:3], None
+    elif type(step) is Loss:  # its running sums move on before the backward pass, which does not read them
+        inputs = *inputs[:-1], None
     ctx.save_for_backward(*inputs, *extras)
 
 

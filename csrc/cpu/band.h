@@ -121,8 +121,7 @@ class Band {
     if (tile.diagonal()) add_transpose(weights, side);
   }
 
-  // Adds the band's weighed pairs to both clouds' pulls. A task owns a tile of points, and then one slab of
-  // one.
+  // Adds the band's weighed pairs to both clouds' pulls. A task owns a tile of points, or a slab of one.
   void pull(Pulls<Source, Real>& on_x, Pulls<Source, Real>& on_y) const {
     const int64_t tiles = most(end_, width(end_ - 1));
     int64_t near_pairs = 0;
@@ -138,8 +137,7 @@ class Band {
             if (!symmetric_ || i != t) add_product<true>(i, t, slab, i == 0, on_y);
           });
     };
-    // Keeping each stripe with its thread pays if the product is small, or if the stripes share it out
-    // evenly.
+    // Keeping each stripe with its thread pays if the product is small, or is shared out evenly.
     const int stripes = x_.stripes.count();
     if (tiles <= 8 ? stripes >= least(team_.threads, 4) : x_.slabs >= 10 && stripes % team_.threads == 0) {
       x_.stripes.each([&](const Stripe& stripe) {

@@ -13,8 +13,7 @@ struct Member {
   double weight;
 };
 
-// visit(class, weight) for each weight above the row's smallest. Returns whether all are finite and not
-// negative.
+// visit(class, weight) for each weight above the row's smallest. Returns whether all are valid.
 template <class T, class Visit>
 HYP_INLINE bool for_weights(const T* weights, int classes, Visit visit) {
   using V = Vector<T>;

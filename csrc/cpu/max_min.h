@@ -1,5 +1,4 @@
-// out[i, j] = max over k of min(a[i, k], b[k, j]): the matrix product in another ring. A task owns a block of
-// out.
+// out[i, j] = max over k of min(a[i, k], b[k, j]): a matrix product in another ring. A task owns a block.
 #pragma once
 
 #include <math.h>

@@ -50,8 +50,7 @@ HYP_INLINE void multiply_patch(const Real* a, const Real* b, int depth, bool fre
   }
 }
 
-// c = (if `fresh`, else +=) a b, or aᵀ b. All have rows of 48. With `lower`, only c's lower triangle is
-// needed.
+// c = (if `fresh`, else +=) a b, or aᵀ b. All have rows of 48. `lower` asks for c's lower triangle only.
 template <bool kTransposed, class Ring = PlusTimes, class Real>
 __attribute__((noinline)) void multiply(const Real* a, const Real* b, int rows, int cols, int depth,
                                         bool fresh, Real* c, bool lower = false) {

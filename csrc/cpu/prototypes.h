@@ -1,5 +1,4 @@
-// Every node's prototype, and the gradient by the class sums. A thread owns a run of nodes, or stripes going
-// back.
+// Every node's prototype, and the class sums' gradient. A thread owns a run of nodes, or stripes going back.
 #pragma once
 
 #include "plan.h"

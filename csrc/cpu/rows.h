@@ -67,8 +67,7 @@ HYP_INLINE void scale_row(const From* from, int64_t dim, double factor, To* to) 
   for_vectors(dim, [=](int64_t j, auto n) HYP_LAMBDA { store(to + j, factor * load(from + j, n), n); });
 }
 
-// Claims a row ahead of writing it. Stores to lines that another core has read would else wait for them one
-// by one.
+// Claims a row ahead of writing it. Stores would else wait, one by one, for lines that another core has read.
 template <class T>
 HYP_INLINE void claim_row(const T* row, int64_t dim) {
   for (int64_t j = 0; j < dim; j += 64 / sizeof(T)) __builtin_prefetch(row + j, 1);

@@ -1,5 +1,4 @@
-// What the threads of a warp or a block do together. Every sum runs in a fixed order, so results repeat to
-// the bit.
+// What a warp or a block does together. Every sum runs in a fixed order, so results repeat to the bit.
 #pragma once
 
 #include <cstring>
@@ -52,8 +51,7 @@ HYP_DEVICE double warp_norm(const T* x, int64_t dim) {
   });
 }
 
-// Merges a struct of doubles over the block, with merge(into, other) and `T{}` as nothing. Every thread gets
-// it.
+// Merges a struct of doubles over the block, by merge(into, other) with T{} as nothing. All threads get it.
 template <class T, class Merge>
 HYP_DEVICE T block_merge(T value, Merge merge) {
   constexpr int kWords = sizeof(T) / sizeof(double);

@@ -55,8 +55,7 @@ struct Pairs {
     return fit;
   }
 
-  // Turns what weigh_pairs left in point i's row of plan.dsums, and its row of the product, into its sum's
-  // gradient.
+  // Makes point i's gradient of what weigh_pairs left in its row of plan.dsums, and its row of the product.
   HYP_DEVICE void finish(int i, bool paired, double by_its_stretch, const Real* product) const {
     const double* pull = plan.dsums + i * plan.width() + 1;
     const SumShape shape = plan.shape[i];

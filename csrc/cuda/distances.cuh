@@ -1,5 +1,4 @@
-// All-pairs Poincaré distances between two sets, and their gradient. Outside the products, a block owns a
-// point.
+// All-pairs Poincaré distances between two sets, and their gradient. Products aside, a block owns a point.
 #pragma once
 
 #include "cloud.cuh"

@@ -1,5 +1,4 @@
-// The one matrix product, c = a b or a bᵀ, on zero-padded operands whose sizes may be known only to the
-// device.
+// The one matrix product, c = a b or a bᵀ, on zero-padded operands whose sizes the device may hold.
 #pragma once
 
 #include "block.cuh"
@@ -108,8 +107,7 @@ __global__ void __launch_bounds__(kProductThreads, 1) product_kernel(Product<Rea
   }
 }
 
-// Launches `rows` rows of the product. Large tiles reuse more, once there are enough of them to fill the
-// device.
+// Launches `rows` rows of the product. Large tiles reuse more, once there are enough to fill the device.
 template <bool kTransposed, class Real>
 void multiply(const Queue& queue, const Product<Real>& p, int rows) {
   const int cols = p.cols.bound;
