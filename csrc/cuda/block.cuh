@@ -165,8 +165,7 @@ HYP_DEVICE void add_rows(double* out, int64_t dim, const List& list, Entry entry
 }
 
 // out = Σ weight_of(i) * row_of(i) for begin <= i < end, over rows [1 + dim]. Returns how many weights were
-// not 0. The first warp adds the times, which as one more column would cost a power-of-two width a second
-// round.
+// not 0. The first warp adds the times, which as one more column would need a round of their own.
 template <class WeightOf, class RowOf>
 HYP_DEVICE int sum_rows(double* out, int64_t dim, int begin, int end, WeightOf weight_of, RowOf row_of) {
   double time = 0;

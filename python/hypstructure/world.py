@@ -1,5 +1,6 @@
 """Where a run computes: the device, the precision, and this process's share of the work under torchrun."""
 
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,10 +45,12 @@ class World:
         if device != "cpu" and torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         own = cls.alone(precision, device)
+        # Imported later, as DDP does, it would hold the group for good in its default arguments. The group's
+        # threads would then outlive Python, and now and then abort the process as it exits.
+        importlib.import_module("torch.distributed.nn")
         dist.init_process_group("nccl" if own.on_gpu else "gloo")
         try:
             yield cls(own.device, own.dtype, dist.get_rank(), dist.get_world_size())
-            dist.barrier()  # without it gloo's thread may still be at work as Python exits, and abort
         finally:
             dist.destroy_process_group()
 

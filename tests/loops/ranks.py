@@ -1,6 +1,7 @@
 """What each of three gloo processes checks, for test_distributed.py."""
 
 import copy
+import os
 from datetime import timedelta
 from unittest import mock
 
@@ -97,4 +98,4 @@ def main(rank, store):
     messages_are_as_documented()
     the_rest_agrees_across_ranks()
     dist.barrier()
-    dist.destroy_process_group()
+    os._exit(0)  # torch keeps gloo's threads alive, and they may abort an orderly exit

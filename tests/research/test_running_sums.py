@@ -1,5 +1,6 @@
 import copy
 import io
+import os
 
 import pytest
 import torch
@@ -222,8 +223,8 @@ def one_rank(rank, rendezvous):
             found = value_and_gradient(loss, z.detach()[own].requires_grad_(), y[own])
             assert_close(found, (value, 2 * gradient[own]), equal_nan=seed == 3)
             assert_close(loss.running_sums, alone.running_sums)
-    dist.barrier()  # gloo can abort at exit if a rank leaves first
-    dist.destroy_process_group()
+    dist.barrier()
+    os._exit(0)  # torch keeps gloo's threads alive, and they may abort an orderly exit
 
 
 def test_ranks_agree_with_one_process(tmp_path):
