@@ -11,13 +11,13 @@ from functools import partial
 
 import torch
 import torch.nn.functional as F
-from rivals import PerNodeLoop
-from timing import median_times
 
 from hypstructure.data.augment import ColourJitter, random_resized_crop, random_shift
 from hypstructure.models import create_backbone, use_small_stem
 from hypstructure.world import World
 from hypstructure_ext import HypStructureLoss, LabelTree
+from rivals import PerNodeLoop
+from timing import median_times
 
 
 def main() -> None:

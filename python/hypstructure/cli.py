@@ -35,6 +35,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         args.run_command(args)
     except ModuleNotFoundError as error:
         return _fail(f"{error}. Training and evaluation need: pip install 'hypstructure[train]'")
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        return 141
     except (ValueError, OSError, ImportError) as error:
         return _fail(str(error))
     except KeyboardInterrupt:
